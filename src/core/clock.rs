@@ -1,0 +1,115 @@
+//! Time: reading it, printing it and parsing durations. The only user of chrono.
+
+use anyhow::{Result, anyhow};
+use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, SecondsFormat, TimeZone, Utc};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// Whole seconds since 1970, the unit of Laravel's tables.
+pub type Seconds = i64;
+
+const DATETIME: &str = "%Y-%m-%d %H:%M:%S";
+const DATETIME_WITH_FRACTION: &str = "%Y-%m-%d %H:%M:%S%.f";
+/// Keeps every time that we compute inside the 32-bit columns of Laravel's tables.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+pub fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+pub fn now() -> Seconds {
+    now_ms() / 1000
+}
+
+/// Time on a clock that never jumps and that every process of this machine shares.
+pub fn monotonic() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Whole seconds, or text such as `500ms`, `90s` or `2h`.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let duration = match text.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration.filter(|duration| *duration <= LONGEST).ok_or_else(|| {
+        anyhow!("`{text}` is not a duration of up to 10 years: write seconds, or text such as 500ms, 90s or 2h")
+    })
+}
+
+/// Rounds up, so that a wait shorter than the tables can hold is still a wait.
+pub fn whole_seconds(duration: Duration) -> Seconds {
+    duration.min(LONGEST).as_millis().div_ceil(1000) as Seconds
+}
+
+/// A span for people, such as `1m 30s`.
+pub fn span(seconds: Seconds) -> String {
+    humantime::format_duration(Duration::from_secs(seconds.max(0) as u64)).to_string()
+}
+
+fn utc(time: Seconds) -> DateTime<Utc> {
+    DateTime::from_timestamp(time, 0).unwrap_or_default()
+}
+
+/// `2026-07-04 15:50:05` in this machine's zone.
+pub fn local_datetime(time: Seconds) -> String {
+    utc(time).with_timezone(&Local).format(DATETIME).to_string()
+}
+
+/// `2026-07-04 15:50:05` in a named zone such as `Europe/Berlin`, else in UTC.
+pub fn datetime_in(time: Seconds, zone: &str) -> String {
+    match zone.parse::<chrono_tz::Tz>() {
+        Ok(zone) => utc(time).with_timezone(&zone).format(DATETIME).to_string(),
+        Err(_) => utc(time).format(DATETIME).to_string(),
+    }
+}
+
+/// The present as artisan's `--json` prints it.
+pub fn timestamp_now() -> String {
+    Utc::now().to_rfc3339_opts(SecondsFormat::Micros, false)
+}
+
+/// A date, or a date and time, as typed on this machine.
+pub fn parse_local(text: &str) -> Option<Seconds> {
+    if let Ok(time) = DateTime::parse_from_rfc3339(text) {
+        return Some(time.timestamp());
+    }
+    let parse = |text: &str| NaiveDateTime::parse_from_str(text, DATETIME).ok();
+    let naive = ["", ":00", " 00:00:00"].iter().find_map(|rest| parse(&format!("{text}{rest}")))?;
+    Some(Local.from_local_datetime(&naive).earliest()?.timestamp())
+}
+
+/// RFC 3339 text for the `date` and `timezone` of a serialized PHP date.
+pub fn php_date_to_rfc3339(date: &str, zone: &str) -> Option<String> {
+    let naive = NaiveDateTime::parse_from_str(date, DATETIME_WITH_FRACTION).ok()?;
+    let zone = if zone == "Z" { "UTC" } else { zone };
+    let time = match zone.parse::<FixedOffset>() {
+        Ok(offset) => offset.from_local_datetime(&naive).single()?,
+        // PHP too takes the earlier of an hour that occurs twice.
+        Err(_) => zone.parse::<chrono_tz::Tz>().ok()?.from_local_datetime(&naive).earliest()?.fixed_offset(),
+    };
+    Some(time.to_rfc3339_opts(SecondsFormat::AutoSi, false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_seconds_or_text() {
+        assert_eq!(parse_duration("90").unwrap(), Duration::from_secs(90));
+        assert_eq!(parse_duration("500ms").unwrap(), Duration::from_millis(500));
+        assert_eq!(parse_duration("2h").unwrap(), Duration::from_secs(7200));
+        for bad in ["-1", "soon", "", "inf", "11years"] {
+            assert!(parse_duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn php_dates_keep_their_offset() {
+        let text = |date, zone| php_date_to_rfc3339(date, zone).unwrap();
+        assert_eq!(text("2026-07-04 17:32:30.123456", "UTC"), "2026-07-04T17:32:30.123456+00:00");
+        assert_eq!(text("2026-12-24 18:00:00.000000", "Europe/Berlin"), "2026-12-24T18:00:00+01:00");
+        assert_eq!(text("2026-01-02 03:04:05.000000", "+05:30"), "2026-01-02T03:04:05+05:30");
+    }
+}

@@ -1,0 +1,303 @@
+//! SQLite.
+
+mod catalog;
+mod flusher;
+mod sharing;
+mod watch;
+
+use super::{Access, Cell, Dialect, Driver, Interrupted, Param, Row, Table, Transient, Watch, WriteWindow};
+use anyhow::{Result, anyhow, bail};
+use flusher::Flusher;
+use rusqlite::types::ValueRef;
+use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, ffi};
+use sharing::Sharing;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use crate::core::clock;
+
+pub struct Sqlite {
+    // Declared first to close first: closing any other descriptor of the file drops SQLite's POSIX locks.
+    connection: Connection,
+    path: PathBuf,
+    impatient: Arc<AtomicBool>,
+    /// When statements are interrupted, in microseconds of the monotonic clock; 0 is never.
+    deadline: Arc<AtomicU64>,
+    committed_changes: std::cell::Cell<u64>,
+    flusher: OnceCell<Flusher>,
+    sharing: OnceCell<Sharing>,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path, access: Access) -> Result<Self> {
+        let shown = path.display();
+        let is_new = match path.metadata() {
+            Ok(file) if file.is_dir() => bail!("{shown} is a folder, not a database: name a SQLite file"),
+            // The permission bits count even for root, whom they would not stop.
+            Ok(file) if access != Access::Read && file.permissions().readonly() => bail!(read_only(path)),
+            Ok(_) => false,
+            Err(_) if access == Access::Create => true,
+            Err(_) => bail!(Transient(format!(
+                "there is no database at {shown}: name yours with --database, or create it with `claimtag migrate`"
+            ))),
+        };
+        configure_library();
+        // Readers open for writing too, so that whichever process closes last folds the WAL into the file.
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        flags.set(OpenFlags::SQLITE_OPEN_CREATE, is_new);
+        let connection = Connection::open_with_flags(path, flags).map_err(|error| explain(error, path))?;
+        let sqlite = Self::new(connection, path)?;
+        if access == Access::Read {
+            sqlite.execute("pragma query_only = on", &[])?;
+        } else if sqlite.connection.is_readonly(rusqlite::MAIN_DB)? {
+            bail!(read_only(path));
+        }
+        if is_new {
+            // Changing the journal does not call the busy handler, and other processes may be creating the file too.
+            while sqlite.execute("pragma journal_mode = wal", &[]).is_err_and(|error| error.to_string() == BUSY) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        Ok(sqlite)
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        configure_library();
+        Self::new(Connection::open_in_memory()?, Path::new(""))
+    }
+
+    fn new(mut connection: Connection, path: &Path) -> Result<Self> {
+        let (impatient, deadline) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
+        connection.set_prepared_statement_cache_capacity(128);
+        connection.busy_handler(Some(busy_handler(impatient.clone(), path.to_owned())))?;
+        let limit = deadline.clone();
+        connection.progress_handler(
+            10_000,
+            Some(move || matches!(limit.load(Relaxed), end @ 1.. if clock::monotonic().as_micros() as u64 >= end)),
+        )?;
+        Ok(Self {
+            connection,
+            // SQLite keeps its other files beside the target of a link.
+            path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            impatient,
+            deadline,
+            committed_changes: 0.into(),
+            flusher: OnceCell::new(),
+            sharing: OnceCell::new(),
+        })
+    }
+
+    fn bound(&self, sql: &str, params: &[Param]) -> rusqlite::Result<CachedStatement<'_>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        for (index, param) in params.iter().enumerate().take(statement.parameter_count()) {
+            let list;
+            let value = match *param {
+                Param::Null => ValueRef::Null,
+                Param::Bool(flag) => ValueRef::Integer(flag.into()),
+                Param::Int(number) => ValueRef::Integer(number),
+                Param::Float(number) => ValueRef::Real(number),
+                Param::Text(text) => ValueRef::Text(text.as_bytes()),
+                Param::RawText(bytes) => ValueRef::Text(bytes),
+                Param::Ints(numbers) => {
+                    list = serde_json::to_vec(numbers).expect("numbers are JSON");
+                    ValueRef::Text(&list)
+                }
+                Param::Texts(texts) => {
+                    list = serde_json::to_vec(texts).expect("texts are JSON");
+                    ValueRef::Text(&list)
+                }
+            };
+            statement.raw_bind_parameter(index + 1, value)?;
+        }
+        Ok(statement)
+    }
+
+    fn uses_wal(&self) -> bool {
+        self.connection
+            .pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))
+            .is_ok_and(|mode| mode == "wal")
+    }
+
+    fn wal_path(&self) -> PathBuf {
+        let mut path = self.path.clone().into_os_string();
+        path.push("-wal");
+        path.into()
+    }
+
+    fn flush_soon_if_changed(&self) {
+        if let Some(flusher) = self.flusher.get()
+            && self.connection.is_autocommit()
+            && self.committed_changes.replace(self.connection.total_changes()) != self.committed_changes.get()
+        {
+            flusher.flush_soon();
+        }
+    }
+}
+
+impl Driver for Sqlite {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn execute(&self, sql: &str, params: &[Param]) -> Result<u64> {
+        self.query(sql, params, &mut |_| Ok(true))?;
+        self.flush_soon_if_changed();
+        Ok(self.connection.changes())
+    }
+
+    fn query(&self, sql: &str, params: &[Param], each: &mut dyn FnMut(&dyn Row) -> Result<bool>) -> Result<()> {
+        let mut statement = self.bound(sql, params).map_err(|error| explain(error, &self.path))?;
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next().map_err(|error| explain(error, &self.path))? {
+            if !each(row)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&self, access: Access) -> Result<()> {
+        // A deferred transaction that starts to write fails at once if another has written since it read.
+        self.send(if access == Access::Read { "begin" } else { "begin immediate" }, &[])
+    }
+
+    fn commit(&self) -> Result<()> {
+        self.send("commit", &[])
+    }
+
+    fn rollback(&self) {
+        if self.in_transaction() {
+            let _ = self.send("rollback", &[]);
+        }
+    }
+
+    fn in_transaction(&self) -> bool {
+        !self.connection.is_autocommit()
+    }
+
+    fn table_names(&self) -> Result<Vec<String>> {
+        catalog::table_names(self)
+    }
+
+    fn table(&self, name: &str) -> Result<Option<Table>> {
+        catalog::table(self, name)
+    }
+
+    fn has_index(&self, table: &str, index: &str) -> Result<bool> {
+        catalog::has_index(self, table, index)
+    }
+
+    fn schema_version(&self) -> Result<i64> {
+        catalog::version(self)
+    }
+
+    fn limit_time(&self, limit: Option<Duration>) -> Result<()> {
+        self.deadline.store(limit.map_or(0, |limit| (clock::monotonic() + limit).as_micros() as u64), Relaxed);
+        Ok(())
+    }
+
+    fn serve_worker(&self) -> Result<()> {
+        // With a rollback journal, skipping an fsync risks corruption, not just the last commits.
+        if self.flusher.get().is_none() && self.uses_wal() {
+            self.send("pragma synchronous = normal", &[])?;
+            self.send("pragma wal_autocheckpoint = 4000", &[])?;
+            self.send("pragma journal_size_limit = 33554432", &[])?;
+            let _ = self.flusher.set(Flusher::new(self.wal_path()));
+        }
+        self.impatient.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn watch(&self) -> Option<Box<dyn Watch>> {
+        watch::file(&if self.uses_wal() { self.wal_path() } else { self.path.clone() })
+    }
+
+    fn write_window(&self, contended: bool) -> WriteWindow {
+        self.sharing.get_or_init(|| Sharing::new(&self.path, self.uses_wal())).window(contended)
+    }
+}
+
+impl Row for rusqlite::Row<'_> {
+    fn width(&self) -> usize {
+        self.as_ref().column_count()
+    }
+
+    fn name(&self, index: usize) -> &str {
+        self.as_ref().column_name(index).unwrap_or_default()
+    }
+
+    fn cell(&self, index: usize) -> Cell<'_> {
+        match self.get_ref_unwrap(index) {
+            ValueRef::Null => Cell::Null,
+            ValueRef::Integer(number) => Cell::Int(number),
+            ValueRef::Real(number) => Cell::Float(number),
+            ValueRef::Text(bytes) => Cell::Text(bytes.into()),
+            ValueRef::Blob(bytes) => Cell::Blob(bytes.into()),
+        }
+    }
+}
+
+fn configure_library() {
+    static ONCE: Once = Once::new();
+    // SAFETY: this runs before any connection opens. Counting memory would take a global lock on every allocation.
+    ONCE.call_once(|| unsafe {
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+    });
+}
+
+/// Retries far more often than SQLite's own handler, whose growing sleeps starve the writer that has waited longest.
+/// A command waits for as long as it takes; a worker comes up for air.
+fn busy_handler(impatient: Arc<AtomicBool>, path: PathBuf) -> impl FnMut(i32) -> bool + Send + 'static {
+    let (mut since, mut told) = (Instant::now(), false);
+    move |tries| {
+        if tries == 0 {
+            since = Instant::now();
+        }
+        let waited = since.elapsed();
+        if impatient.load(Relaxed) && waited > Duration::from_millis(100) {
+            return false;
+        }
+        if waited > Duration::from_secs(10) && !std::mem::replace(&mut told, true) {
+            tracing::warn!("waiting for another program to release its lock on {}", path.display());
+        }
+        let longest = (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(3));
+        std::thread::sleep(longest.mul_f32(fastrand::f32()));
+        true
+    }
+}
+
+const BUSY: &str = "another program holds the database's lock";
+
+fn read_only(path: &Path) -> String {
+    format!("{} is read-only: give this user write permission on the file and its folder", path.display())
+}
+
+fn explain(error: rusqlite::Error, path: &Path) -> anyhow::Error {
+    let shown = path.display();
+    let transient = |text: String| anyhow::Error::new(Transient(text));
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => transient(BUSY.into()),
+        Some(ErrorCode::DiskFull) => transient(format!("the disk that holds {shown} is full: free some space")),
+        Some(ErrorCode::SystemIoFailure) => {
+            transient(format!("{shown} cannot be read or written: check the disk and its free space"))
+        }
+        Some(ErrorCode::CannotOpen) => {
+            transient(format!("{shown} cannot be opened: check that its folder exists and is writable"))
+        }
+        Some(ErrorCode::NotADatabase) => {
+            transient(format!("{shown} is not a SQLite database: name another with --database"))
+        }
+        Some(ErrorCode::DatabaseCorrupt) => {
+            transient(format!("{shown} is damaged: restore it, or try `.recover` in sqlite3"))
+        }
+        Some(ErrorCode::ReadOnly) => anyhow!(read_only(path)),
+        Some(ErrorCode::OperationInterrupted) => Interrupted.into(),
+        _ => match error {
+            rusqlite::Error::SqlInputError { msg, .. } => anyhow!(msg),
+            error => anyhow!(error.to_string()),
+        },
+    }
+}

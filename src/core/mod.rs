@@ -1,0 +1,4 @@
+//! Everything but the front ends. Each module imports only those listed after it in `docs/architecture.md`.
+
+pub mod clock;
+pub mod db;

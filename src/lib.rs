@@ -1,0 +1,3 @@
+//! An artisan-style job queue. The supported interface is the `claimtag` binary; this library is its inside.
+
+pub mod core;
