@@ -1,0 +1,240 @@
+//! The environment as a Laravel app sees it: the process's variables over `.env`, by phpdotenv's rules.
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+use std::{collections::HashMap, fs, io::ErrorKind, path::Path};
+
+/// What PHP's `trim` removes.
+const BLANKS: [char; 6] = [' ', '\t', '\n', '\r', '\0', '\x0b'];
+
+/// It has no `Debug`, since it holds passwords.
+#[derive(Clone, Default)]
+pub struct Env {
+    process: HashMap<String, String>,
+    file: HashMap<String, String>,
+}
+
+impl Env {
+    /// Reads `.env.$APP_ENV` in `root` if there is one, else `.env`, else nothing.
+    pub fn load(root: &Path) -> Result<Self> {
+        let text = |os: std::ffi::OsString| os.to_string_lossy().into_owned();
+        Self::load_under(root, std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+    }
+
+    /// `load`, with `process` in place of this process's variables.
+    pub fn load_under(root: &Path, process: HashMap<String, String>) -> Result<Self> {
+        let mut env = Self { process, file: HashMap::new() };
+        let specific = env.get("APP_ENV").map(|name| root.join(format!(".env.{name}")));
+        let path = specific.filter(|path| path.is_file()).unwrap_or_else(|| root.join(".env"));
+        let bytes = match fs::read(&path) {
+            // A folder named `.env` is a Python virtual environment.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => return Ok(env),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        env.read(&text).map_err(|(line, problem)| anyhow!("{}:{line}: {problem}", path.display()))?;
+        Ok(env)
+    }
+
+    /// Laravel's `env()` as text: `None` if unset or `null`, and `true` and `false` in lower case.
+    pub fn get(&self, name: &str) -> Option<String> {
+        match self.value(name)? {
+            Value::Null => None,
+            Value::String(text) => Some(text),
+            flag => Some(flag.to_string()),
+        }
+    }
+
+    /// Laravel's `env()`, where a variable set to `null` differs from one that is unset: it gets no default.
+    pub fn value(&self, name: &str) -> Option<Value> {
+        let text = self.raw(name)?;
+        Some(match text.to_ascii_lowercase().as_str() {
+            "true" | "(true)" => true.into(),
+            "false" | "(false)" => false.into(),
+            "empty" | "(empty)" => "".into(),
+            "null" | "(null)" => Value::Null,
+            _ => unquoted(text).filter(|inner| !inner.contains('\n')).unwrap_or(text).into(),
+        })
+    }
+
+    fn raw(&self, name: &str) -> Option<&str> {
+        self.process.get(name).or_else(|| self.file.get(name)).map(String::as_str)
+    }
+
+    fn read(&mut self, text: &str) -> Result<(), (usize, &'static str)> {
+        for (line, entry) in entries(text.strip_prefix('\u{feff}').unwrap_or(text)) {
+            self.assign(&entry).map_err(|problem| (line, problem))?;
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, entry: &str) -> Result<(), &'static str> {
+        let Some((name, value)) = entry.split_once('=') else {
+            self.file.remove(parse_name(entry)?);
+            return Ok(());
+        };
+        let name = parse_name(name.trim_matches(BLANKS))?;
+        let (mut value, dollars) = parse_value(value.trim_matches(BLANKS))?;
+        // From the right, so that `${A_${B}}` nests.
+        for start in dollars.into_iter().rev() {
+            let Some((inner, _)) = value[start..].strip_prefix("${").and_then(|rest| rest.split_once('}')) else {
+                continue;
+            };
+            if let Some(found) = self.raw(inner).filter(|_| inner.is_ascii() && is_name(inner)) {
+                value.replace_range(start..start + inner.len() + "${}".len(), found);
+            }
+        }
+        self.file.insert(name.to_owned(), value);
+        Ok(())
+    }
+}
+
+/// Each entry with the number of its first line. As in phpdotenv, a `="` that is never closed hides the rest.
+fn entries(text: &str) -> Vec<(usize, String)> {
+    let mut entries = Vec::new();
+    let text = text.replace("\r\n", "\n");
+    let mut lines = (1..).zip(text.split(['\n', '\r']));
+    while let Some((number, first)) = lines.next() {
+        let mut entry = first.to_owned();
+        let mut is_open = first.contains("=\"") && count_quotes(first) < 2;
+        while is_open {
+            let Some((_, line)) = lines.next() else { return entries };
+            entry.push('\n');
+            entry.push_str(line);
+            is_open = line != "\"" && count_quotes(line) == 0;
+        }
+        if !matches!(entry.trim_start_matches(BLANKS).chars().next(), None | Some('#')) {
+            entries.push((number, entry));
+        }
+    }
+    entries
+}
+
+/// The unescaped double quotes, apart from one that starts the line.
+fn count_quotes(line: &str) -> usize {
+    line.replace(r"\\", "").as_bytes().windows(2).filter(|pair| pair[0] != b'\\' && pair[1] == b'"').count()
+}
+
+fn unquoted(text: &str) -> Option<&str> {
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+}
+
+fn is_space(character: char) -> bool {
+    character.is_ascii_whitespace() || character == '\x0b'
+}
+
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|character| character.is_alphanumeric() || matches!(character, '_' | '.'))
+}
+
+fn parse_name(text: &str) -> Result<&str, &'static str> {
+    let exported = text.strip_prefix("export").filter(|rest| rest.len() > 2 && rest.starts_with(is_space));
+    let name = exported.map_or(text, |rest| rest.trim_start_matches(BLANKS));
+    Some(unquoted(name).unwrap_or(name))
+        .filter(|name| is_name(name))
+        .ok_or("this is not a variable's name: write NAME=value, with letters, digits, `_` and `.` in the name")
+}
+
+/// The value, and the offsets of each `$` in it that may start a variable.
+fn parse_value(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    const UNCLOSED: &str = "the value has no closing quote: add one";
+    let quote = text.chars().next().filter(|first| matches!(first, '"' | '\''));
+    let mut rest = text[usize::from(quote.is_some())..].chars();
+    let (mut value, mut dollars) = (String::new(), Vec::new());
+    loop {
+        match (quote, rest.next()) {
+            (None, None | Some('#')) => return Ok((value, dollars)),
+            (Some(_), None) => return Err(UNCLOSED),
+            (None, Some(character)) if is_space(character) && !value.is_empty() => break,
+            (Some(quote), Some(character)) if character == quote => break,
+            (Some('"'), Some('\\')) => value.push(unescape(rest.next().ok_or(UNCLOSED)?)?),
+            (_, Some(character)) => {
+                if character == '$' && quote != Some('\'') {
+                    dollars.push(value.len());
+                }
+                value.push(character);
+            }
+        }
+    }
+    match rest.find(|&character| !is_space(character)) {
+        None | Some('#') => Ok((value, dollars)),
+        Some(_) => Err("the value goes on after a space or a closing quote: put all of it in one pair of quotes"),
+    }
+}
+
+fn unescape(character: char) -> Result<char, &'static str> {
+    Ok(match character {
+        '"' | '\\' | '$' => character,
+        'f' => '\x0c',
+        'n' => '\n',
+        'r' => '\r',
+        't' => '\t',
+        'v' => '\x0b',
+        _ => return Err("the value has an unknown escape: double the backslash, or use single quotes"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(files: &[(&str, &str)], process: &[(&str, &str)]) -> Result<Env> {
+        let root = tempfile::tempdir()?;
+        for (name, text) in files {
+            fs::write(root.path().join(name), text)?;
+        }
+        Env::load_under(root.path(), process.iter().map(|&(name, value)| (name.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn values_are_read_as_laravel_reads_them() {
+        for (text, expected) in [
+            ("A = plain # note", Some("plain")),
+            ("A=cut#here", Some("cut")),
+            ("export NAME='a \\n ${B} #'\nA=${NAME}", Some("a \\n ${B} #")),
+            (r#"A="say \"hi\"\n\\""#, Some("say \"hi\"\n\\")),
+            ("B=1\nA=pa$$word$B", Some("pa$$word$B")),
+            ("B=1\nA=\"${B} \\${B} ${UNSET}\"", Some("1 ${B} ${UNSET}")),
+            ("B=1\nC_1=deep\nA=${C_${B}}", Some("deep")),
+            ("\u{feff}A=\"one\r\n# two\r\n\"\r\nB=2", Some("one\n# two\n")),
+            ("A=1\nA=2", Some("2")),
+            ("A=1\nA", None),
+            ("B=\"never closed\nA=1", None),
+            ("A=", Some("")),
+            ("A=(empty)", Some("")),
+            ("A=\"NULL\"", None),
+            ("A=(True)", Some("true")),
+            ("A='\"null\"'", Some("null")),
+        ] {
+            assert_eq!(load(&[(".env", text)], &[]).unwrap().get("A").as_deref(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_process_beats_the_file_even_inside_other_values() {
+        let env = load(&[(".env", "A=file\nB=${A}")], &[("A", "process")]).unwrap();
+        assert_eq!([env.get("A").unwrap(), env.get("B").unwrap()], ["process", "process"]);
+    }
+
+    #[test]
+    fn only_the_process_chooses_another_file() {
+        let files = [(".env", "APP_ENV=staging\nA=plain"), (".env.staging", "A=staging")];
+        let chosen = |process| load(&files, process).unwrap().get("A").unwrap();
+        assert_eq!(chosen(&[]), "plain");
+        assert_eq!(chosen(&[("APP_ENV", "staging")]), "staging");
+        assert_eq!(chosen(&[("APP_ENV", "other")]), "plain");
+    }
+
+    #[test]
+    fn no_file_is_fine() {
+        assert_eq!(load(&[], &[]).unwrap().get("A"), None);
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_hides_the_value() {
+        for bad in ["A=hunter2 b", "A='hunter2", r#"A="hunter2\q""#, "hunter2 b", "=hunter2"] {
+            let error = load(&[(".env", &format!("B=\"1\r\n2\"\r\n{bad}"))], &[]).err().unwrap().to_string();
+            assert!(error.contains(".env:3: ") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}
