@@ -39,7 +39,8 @@ impl Location {
         // libpq allows a user with no host, for a socket; the URL standard does not.
         let url = Url::parse(text).or_else(|_| Url::parse(&text.replacen("@/", "@localhost/", 1)));
         let url = url.map_err(|error| anyhow!("the {scheme} URL cannot be read ({error}): {cure}"))?;
-        if url.path().contains('@') || url.fragment().is_some() {
+        let cut_at_question_mark = url.query_pairs().any(|(name, _)| name.contains('@'));
+        if url.path().contains('@') || url.fragment().is_some() || cut_at_question_mark {
             bail!("the {scheme} URL is ambiguous: {cure}");
         }
         Ok(Self::Server(url))
@@ -68,6 +69,18 @@ impl Location {
             _ => self.to_string(),
         }
     }
+}
+
+/// The last query parameter that has one of `names` and a value. As in libpq, a `+` is not a space.
+pub(super) fn url_option(url: &Url, names: &[&str]) -> Option<String> {
+    let mut pairs = url.query()?.rsplit('&').filter_map(|pair| pair.split_once('='));
+    let (_, value) = pairs
+        .find(|(name, value)| !value.is_empty() && names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name)))?;
+    Some(percent_decoded(value))
+}
+
+pub(super) fn percent_decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 impl fmt::Display for Location {

@@ -4,15 +4,20 @@
 
 mod dialect;
 mod location;
+mod mysql;
 mod placeholders;
+mod postgres;
 mod schema;
+mod server;
 mod sqlite;
+mod tls;
 mod value;
 
 pub use dialect::Dialect;
 pub use location::Location;
 pub use placeholders::{Placeholder, replace_placeholders};
 pub use schema::{Column, ColumnKind, ForeignKey, Table};
+pub use tls::{Tls, TlsMode};
 pub use value::{Cell, Param, Row};
 
 use super::clock;
@@ -36,7 +41,7 @@ pub trait Driver {
     fn execute(&self, sql: &str, params: &[Param]) -> Result<u64>;
 
     /// Like `execute`, for a statement in a transaction whose count nobody needs. A driver may hold it back and send
-    /// it with the next round trip, where any error then surfaces.
+    /// it with the next round trip, where any error then surfaces and loses the whole transaction.
     fn send(&self, sql: &str, params: &[Param]) -> Result<()> {
         self.execute(sql, params).map(drop)
     }
@@ -149,7 +154,11 @@ impl Db {
         Ok(Self(match location {
             Location::File(path) => Rc::new(sqlite::Sqlite::open(path, access)?),
             Location::Memory => Rc::new(sqlite::Sqlite::in_memory()?),
-            Location::Server(_) => anyhow::bail!("{location} is not a SQLite file"),
+            Location::Server(url) => match location.dialect() {
+                Some(Dialect::Postgres) => Rc::new(server::Server::<postgres::Postgres>::open(url, access)?),
+                Some(Dialect::Mysql) => Rc::new(server::Server::<mysql::Mysql>::open(url, access)?),
+                _ => anyhow::bail!("{location} is not a SQL database: name a SQLite file, PostgreSQL or MySQL"),
+            },
         }))
     }
 
@@ -181,7 +190,10 @@ impl Db {
         if result.is_err() {
             self.execute("rollback to savepoint claimtag", &[])?;
         }
-        self.send("release savepoint claimtag", &[])?;
+        // On MySQL, a change of schema commits the transaction, and its savepoints go with it.
+        if self.in_transaction() {
+            self.send("release savepoint claimtag", &[])?;
+        }
         Ok(result)
     }
 

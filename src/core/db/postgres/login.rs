@@ -1,0 +1,126 @@
+//! Opening a connection: TLS, the password, and telling a pooler from the server.
+
+use super::messages::{self, ServerError};
+use crate::core::db::server::link::{DATABASE_CURE, LOGIN_CURE};
+use crate::core::db::server::reader::{Reader, garbled};
+use crate::core::db::server::{Target, Transport};
+use crate::core::db::{TlsMode, Transient};
+use anyhow::{Result, anyhow, bail, ensure};
+use bytes::BytesMut;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
+use postgres_protocol::message::frontend;
+use sha2::{Digest, Sha256};
+
+/// Returns the connection with the process id that it was told, which a pooler makes up.
+pub fn log_in(target: &Target) -> Result<(Transport, i32)> {
+    let mut transport = Transport::connect(target)?;
+    let mut out = BytesMut::new();
+    if target.tls.mode != TlsMode::Disable {
+        frontend::ssl_request(&mut out);
+        transport.write(&out.split())?;
+        match transport.take(1)?[0] {
+            answer @ (b'S' | b'N') => transport.secure(target, answer == b'S')?,
+            _ => bail!(garbled()),
+        }
+    }
+    // PgBouncer refuses any parameter but the few that it restores for each transaction.
+    let application = target.option(&["application_name"]).unwrap_or_else(|| "claimtag".into());
+    let parameters = [
+        ("user", target.user.as_str()),
+        ("database", if target.database.is_empty() { &target.user } else { &target.database }),
+        ("application_name", &application),
+        ("client_encoding", "UTF8"),
+        ("DateStyle", "ISO"),
+        ("standard_conforming_strings", "on"),
+    ];
+    frontend::startup_message(parameters, &mut out)?;
+
+    let mut login = Login::new(target, &transport)?;
+    let mut pid = 0;
+    loop {
+        transport.write(&out.split())?;
+        match messages::next(&mut transport)? {
+            (b'R', request) => login.answer(Reader(request), &mut out)?,
+            (b'K', key) => pid = i32::from_be_bytes(Reader(key).array()?),
+            (b'E', error) => return Err(explain(ServerError::parse(error)?)),
+            (b'Z', _) if login.is_done => return Ok((transport, pid)),
+            (b'S' | b'N' | b'v', _) => {}
+            _ => bail!(garbled()),
+        }
+    }
+}
+
+struct Login<'a> {
+    target: &'a Target,
+    /// The hash of the server's certificate, where the URL wants the login bound to it.
+    binding: Option<Vec<u8>>,
+    /// Present until the server has proved that it knows the password too.
+    scram: Option<ScramSha256>,
+    is_done: bool,
+}
+
+impl<'a> Login<'a> {
+    fn new(target: &'a Target, transport: &Transport) -> Result<Self> {
+        let mut binding = None;
+        if target.option(&["channel_binding"]).is_some_and(|wish| wish == "require") {
+            // The handshake's signature was checked only if the certificate can be parsed.
+            let certificate = transport.server_certificate();
+            let certificate = certificate.filter(|der| rustls::server::ParsedCertificate::try_from(*der).is_ok());
+            let certificate = certificate.ok_or_else(|| anyhow!(NO_BINDING))?;
+            binding = Some(Sha256::digest(certificate).to_vec());
+        }
+        Ok(Self { target, binding, scram: None, is_done: false })
+    }
+
+    fn answer(&mut self, mut request: Reader, out: &mut BytesMut) -> Result<()> {
+        let password = self.target.password.as_bytes();
+        match (i32::from_be_bytes(request.array()?), &mut self.scram) {
+            (0 | 3 | 5, None) if self.binding.is_some() => bail!(NO_BINDING),
+            (0, None) => self.is_done = true,
+            (3, None) => frontend::password_message(password, out)?,
+            (5, None) => {
+                let hash = md5_hash(self.target.user.as_bytes(), password, request.array()?);
+                frontend::password_message(hash.as_bytes(), out)?;
+            }
+            (10, None) => {
+                let (mechanism, binding) = match self.binding.take() {
+                    Some(hash) => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
+                    None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+                };
+                let is_offered = request.0.split(|byte| *byte == 0).any(|offered| offered == mechanism.as_bytes());
+                ensure!(is_offered, if mechanism == SCRAM_SHA_256 { UNKNOWN_METHOD } else { NO_BINDING });
+                let scram = self.scram.insert(ScramSha256::new(password, binding));
+                frontend::sasl_initial_response(mechanism, scram.message(), out)?;
+            }
+            (11, Some(scram)) => {
+                scram.update(request.0)?;
+                frontend::sasl_response(scram.message(), out)?;
+            }
+            (12, Some(scram)) => {
+                scram.finish(request.0)?;
+                self.scram = None;
+            }
+            _ => bail!(UNKNOWN_METHOD),
+        }
+        Ok(())
+    }
+}
+
+const UNKNOWN_METHOD: &str = "the server's way of logging in is not supported: use scram-sha-256 in its pg_hba.conf";
+const NO_BINDING: &str = "channel binding needs TLS and scram-sha-256: set them up, or take it out of the URL";
+
+fn explain(error: ServerError) -> anyhow::Error {
+    let message = &error.message;
+    // PgBouncer has one code for everything.
+    let from_pooler = |words: &[&str]| error.code == "08P01" && words.iter().any(|word| message.contains(word));
+    if error.code.starts_with("28") || from_pooler(&["authentication failed", "no such user"]) {
+        anyhow!("{message}: {LOGIN_CURE}")
+    } else if error.code == "3D000" || from_pooler(&["does not exist", "no such database"]) {
+        anyhow!("{message}: {DATABASE_CURE}")
+    } else if error.is_transient() || error.code == "08P01" {
+        Transient(error.message).into()
+    } else {
+        anyhow!(error.message)
+    }
+}

@@ -1,0 +1,183 @@
+//! Running a batch in one round trip. It has a single Sync message, so the server skips all that follows an error.
+
+use super::messages::{self, ServerError};
+use super::statement::Statement;
+use super::{Postgres, cells};
+use crate::core::db::server::reader::{Reader, garbled};
+use crate::core::db::server::{Batch, Failure, Link, Rows, Status};
+use crate::core::db::{Access, Transient};
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+use std::io;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Held back, or the driver's own.
+    Aside,
+    /// Parsed under a savepoint and not run, to find out which parameters need a type.
+    Trial,
+    Main,
+}
+
+struct Step {
+    statement: Statement,
+    role: Role,
+    was_prepared: bool,
+}
+
+impl Step {
+    fn new(role: Role, statement: Statement) -> Self {
+        Self { statement, role, was_prepared: false }
+    }
+
+    fn aside(sql: impl Into<String>) -> Self {
+        Self::new(Role::Aside, Statement::plain(sql))
+    }
+}
+
+/// How many rows the main step matched, or the index of the step that failed.
+type Outcome = Result<u64, (usize, ServerError)>;
+
+impl Postgres {
+    pub(super) fn run_batch(&mut self, batch: Batch<Statement>, rows: &mut Rows) -> Result<u64, Failure> {
+        let (is_limited, is_read_only) = (batch.limit.is_some(), batch.read_only);
+        let can_start_over = self.status == Status::Idle;
+        let (mut steps, mut was_stale) = (self.steps(batch), false);
+        loop {
+            let (index, error) = match self.exchange(&mut steps, rows)? {
+                Ok(count) => return Ok(count),
+                Err(failed) => failed,
+            };
+            // Past the last step, it is the commit of a statement outside a transaction that failed.
+            let Some(step) = steps.get(index) else { return Err(error.into_failure(is_limited, is_read_only)) };
+            let (role, is_stale) = (step.role, step.was_prepared && !was_stale && error.may_be_stale());
+            let has_learned = self.prepared.learn_types(&step.statement, &error);
+            for skipped in &steps[index..] {
+                self.prepared.forget(&skipped.statement);
+            }
+            if is_stale {
+                self.prepared.forget_all();
+                was_stale = true;
+            }
+
+            if (is_stale || has_learned) && can_start_over {
+                if self.status != Status::Idle {
+                    self.command("rollback")?;
+                }
+            } else if has_learned && role == Role::Trial {
+                steps.splice(..index, [Step::aside("rollback to savepoint claimtag_trial")]);
+            } else if is_stale || has_learned {
+                let cause = format!("a statement had to be prepared again ({})", error.message);
+                return Err(Failure::Transaction(Transient(cause).into()));
+            } else {
+                let failure = error.into_failure(is_limited, is_read_only);
+                return Err(if role == Role::Aside { failure.of_transaction() } else { failure });
+            }
+        }
+    }
+
+    fn steps(&self, batch: Batch<Statement>) -> Vec<Step> {
+        let mut steps = Vec::new();
+        steps.extend(batch.begin.map(|access| match access {
+            Access::Read => Step::aside("begin isolation level repeatable read, read only"),
+            _ => Step::aside("begin isolation level read committed"),
+        }));
+        if self.status == Status::Idle {
+            steps.extend(self.local_settings.clone().map(|settings| Step::new(Role::Aside, settings)));
+        }
+        steps.extend(batch.held.into_iter().map(|held| Step::new(Role::Aside, held)));
+        if self.status == Status::InTransaction && batch.last.has_values() && !self.prepared.is_proven(&batch.last) {
+            steps.push(Step::aside("savepoint claimtag_trial"));
+            steps.push(Step::new(Role::Trial, batch.last.clone()));
+            steps.push(Step::aside("release savepoint claimtag_trial"));
+        }
+        let limit = batch.limit.filter(|_| self.status != Status::Aborted);
+        steps.extend(limit.map(|limit| Step::new(Role::Aside, Statement::time_limit(limit))));
+        steps.push(Step::new(Role::Main, batch.last));
+        // After an error, the rollback lifts the limit.
+        if limit.is_some() && (batch.begin.is_some() || self.status != Status::Idle) {
+            steps.push(Step::aside("set local statement_timeout to default"));
+        }
+        steps
+    }
+
+    fn exchange(&mut self, steps: &mut [Step], rows: &mut Rows) -> io::Result<Outcome> {
+        // A pooler hands the server process to another client as soon as it sees a transaction end.
+        if self.is_pooled {
+            self.catch_up()?;
+        }
+        let mut out = BytesMut::with_capacity(1024);
+        self.prepared.write_closes(&mut out)?;
+        for step in steps.iter_mut() {
+            if step.role == Role::Trial {
+                self.prepared.write_trial(&step.statement, &mut out)?;
+                continue;
+            }
+            let name;
+            (name, step.was_prepared) = self.prepared.write_parse(&step.statement, &mut out)?;
+            step.statement.write_bind(&name, &mut out)?;
+            if step.role == Role::Main && rows.are_wanted() {
+                frontend::describe(b'P', "", &mut out)?;
+            }
+            frontend::execute("", 0, &mut out)?;
+        }
+        frontend::sync(&mut out);
+        self.transport.write(&out)?;
+        self.catch_up()?;
+        self.read_answers(steps, rows)
+    }
+
+    pub(super) fn skip_answers(&mut self) -> io::Result<()> {
+        self.read_answers(&[], &mut Rows::unwanted())?.map(drop).map_err(|(_, error)| io::Error::other(error.message))
+    }
+
+    fn read_answers(&mut self, steps: &[Step], rows: &mut Rows) -> io::Result<Outcome> {
+        let (mut index, mut bound_index, mut outcome) = (0, None, Ok(0));
+        loop {
+            let step = steps.get(index);
+            let (tag, body) = messages::next(&mut self.transport)?;
+            match (tag, step.map(|step| step.role)) {
+                (b'2', _) => bound_index = Some(index),
+                (b'T', Some(Role::Main)) => rows.fields = cells::fields(body, &self.array_types)?,
+                (b'D', Some(Role::Main)) => rows.deliver(body.get(2..).ok_or_else(garbled)?, cells::value_length)?,
+                (b'C' | b'I', Some(Role::Main)) => {
+                    outcome = Ok(row_count(body));
+                    self.prepared.prove(&steps[index].statement);
+                    index += 1;
+                }
+                (b'C' | b'I', _) | (b'1', Some(Role::Trial)) => index += 1,
+                (b'E', _) => match ServerError::parse(body)? {
+                    error if error.is_fatal => {
+                        return Err(io::Error::other(error.message));
+                    }
+                    mut error => {
+                        error.arose_while_running = bound_index == Some(index);
+                        outcome = Err((index, error));
+                    }
+                },
+                // The server ignored our Sync while it waited for the data.
+                (b'G', _) => {
+                    let mut out = BytesMut::new();
+                    frontend::copy_fail("there is no input to copy from", &mut out)?;
+                    frontend::sync(&mut out);
+                    self.transport.write(&out)?;
+                }
+                (b'Z', _) => {
+                    self.status = match Reader(body).byte()? {
+                        b'I' => Status::Idle,
+                        b'T' => Status::InTransaction,
+                        _ => Status::Aborted,
+                    };
+                    return Ok(outcome);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The number that ends a tag such as `UPDATE 3` or `INSERT 0 1`.
+fn row_count(tag: &[u8]) -> u64 {
+    let last_word = str::from_utf8(tag).ok().and_then(|tag| tag.trim_end_matches('\0').rsplit(' ').next());
+    last_word.and_then(|word| word.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,82 @@
+//! Wakes an idle worker when a producer notifies, from a connection and a thread of its own.
+
+use super::{Postgres, messages};
+use crate::core::db::server::{Link, Target, link};
+use crate::core::db::{Access, Watch};
+use anyhow::Result;
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+pub const NOTIFY: &str = "notify claimtag";
+/// How often the thread retries a server that is down, and looks whether it is still wanted.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// Both ends live and die together, so that ringing never raises SIGPIPE.
+struct Bell {
+    rung: UnixStream,
+    heard: UnixStream,
+}
+
+impl Watch for Arc<Bell> {
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.heard.as_fd()
+    }
+
+    fn drain(&self) {
+        while matches!((&self.heard).read(&mut [0; 1024]), Ok(1024)) {}
+    }
+}
+
+pub fn start(target: &Target) -> Result<Box<dyn Watch>> {
+    let (rung, heard) = UnixStream::pair()?;
+    rung.set_nonblocking(true)?;
+    heard.set_nonblocking(true)?;
+    let bell = Arc::new(Bell { rung, heard });
+    // Listening starts before this returns, so that nothing committed afterwards is missed.
+    let mut listener = listen(target).ok();
+    let (target, weak_bell) = (target.clone(), Arc::downgrade(&bell));
+    std::thread::Builder::new().name("listen".into()).spawn(move || {
+        while weak_bell.strong_count() > 0 {
+            if let Some(listener) = listener.take() {
+                relay(listener, &weak_bell);
+            }
+            std::thread::sleep(PAUSE);
+            // Jobs may have arrived while nobody listened.
+            listener = weak_bell.upgrade().and_then(|_| listen(&target).ok()).inspect(|_| ring(&weak_bell));
+        }
+    })?;
+    Ok(Box::new(bell))
+}
+
+fn listen(target: &Target) -> Result<Postgres> {
+    link::connect(target, || {
+        let mut listener = Postgres::connect(target, Access::Read)?;
+        listener.command("listen claimtag")?;
+        Ok(listener)
+    })
+}
+
+/// Returns when the connection or the bell is gone.
+fn relay(mut listener: Postgres, bell: &Weak<Bell>) {
+    while bell.strong_count() > 0 {
+        let deadline = Instant::now() + PAUSE;
+        listener.transport.deadline = Some(deadline);
+        match messages::next(&mut listener.transport) {
+            Ok((b'A', _)) => ring(bell),
+            Ok(_) => {}
+            // The kernel's own timeout, which has a number, means that the host is gone.
+            Err(error) if error.kind() == ErrorKind::TimedOut && error.raw_os_error().is_none() => {}
+            Err(_) => return,
+        }
+    }
+}
+
+fn ring(bell: &Weak<Bell>) {
+    if let Some(bell) = bell.upgrade() {
+        // A full socket is already readable.
+        let _ = (&bell.rung).write(&[1]);
+    }
+}

@@ -1,0 +1,141 @@
+//! What an engine's protocol must provide: one logged-in connection, which never reconnects.
+
+use super::{Catalog, Rows, Target, Transport};
+use crate::core::db::{Access, Dialect, Param, Row, Transient, Watch};
+use anyhow::Result;
+use std::io;
+use std::time::{Duration, Instant};
+
+/// How long past a statement's limit the server may stay silent before the connection is given up.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+pub trait Link: Sized {
+    /// A statement with its values, ready to be sent.
+    type Statement;
+    const DIALECT: Dialect;
+    const CATALOG: Catalog;
+    /// The statement that wakes whatever `watch` returns.
+    const NOTIFY: Option<&str> = None;
+
+    /// An `io::Error` means that the server is out of reach.
+    fn connect(target: &Target, access: Access) -> Result<Self>;
+    fn transport(&mut self) -> &mut Transport;
+    /// As of the last answer.
+    fn status(&self) -> Status;
+    /// Reads again what is remembered about the server. Returns its clock in milliseconds, and when that was read.
+    fn survey(&mut self) -> Result<(i64, Instant), Failure>;
+    fn limit_lock_waits(&mut self) -> Result<(), Failure>;
+
+    fn statement(&mut self, sql: &str, params: &[Param]) -> Result<Self::Statement>;
+    fn size(statement: &Self::Statement) -> usize;
+    /// Sends the batch, which stops at its first error, and returns how many rows its last statement matched.
+    fn run(&mut self, batch: Batch<Self::Statement>, rows: &mut Rows) -> Result<u64, Failure>;
+    /// Ends a transaction that wrote nothing, without waiting for the answer.
+    fn end_snapshot(&mut self) -> io::Result<()>;
+    /// Reads the answer that `end_snapshot` left, if any.
+    fn catch_up(&mut self) -> io::Result<()>;
+
+    fn watch(&self, _target: &Target) -> Option<Box<dyn Watch>> {
+        None
+    }
+
+    /// Runs a statement of the driver's own.
+    fn run_alone(&mut self, sql: &str, rows: &mut Rows) -> Result<u64, Failure> {
+        let last = self.statement(sql, &[]).map_err(Failure::Statement)?;
+        self.run(Batch::of(last), rows)
+    }
+
+    fn each_row(&mut self, sql: &str, mut read: impl FnMut(&dyn Row)) -> Result<(), Failure> {
+        let mut each = |row: &dyn Row| {
+            read(row);
+            Ok(true)
+        };
+        self.run_alone(sql, &mut Rows::to(&mut each)).map(drop)
+    }
+
+    fn command(&mut self, sql: &str) -> Result<(), Failure> {
+        self.run_alone(sql, &mut Rows::unwanted()).map(drop)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Idle,
+    InTransaction,
+    /// In a transaction that takes nothing but a rollback.
+    Aborted,
+}
+
+/// What goes out in one round trip.
+pub struct Batch<S> {
+    pub begin: Option<Access>,
+    pub held: Vec<S>,
+    pub last: S,
+    /// How long `last` may run.
+    pub limit: Option<Duration>,
+    /// Whether it is we, not the server, who forbid writes.
+    pub read_only: bool,
+}
+
+impl<S> Batch<S> {
+    pub fn of(last: S) -> Self {
+        Self { begin: None, held: Vec::new(), last, limit: None, read_only: false }
+    }
+}
+
+/// An error, by how much it has ruined.
+pub enum Failure {
+    Statement(anyhow::Error),
+    Transaction(anyhow::Error),
+    /// With the reason why it cannot be used again.
+    Connection(String),
+}
+
+impl Failure {
+    /// For a statement that was held back: its caller went on as if it had worked.
+    pub fn of_transaction(self) -> Self {
+        match self {
+            Self::Statement(error) => Self::Transaction(error),
+            failure => failure,
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Connection(error.to_string().to_lowercase())
+    }
+}
+
+impl From<Failure> for anyhow::Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Statement(error) | Failure::Transaction(error) => error,
+            Failure::Connection(reason) => Transient(reason).into(),
+        }
+    }
+}
+
+/// Connects, with errors that name the server.
+pub fn connect<L: Link>(target: &Target, prepare: impl FnOnce() -> Result<L>) -> Result<L> {
+    let mut link = prepare().map_err(|error| match error.downcast_ref::<io::Error>() {
+        Some(cause) => Transient(format!(
+            "cannot reach {target} ({}): check that the server is running, and the URL's host and port",
+            cause.to_string().to_lowercase()
+        ))
+        .into(),
+        _ if error.is::<Transient>() => Transient(format!("cannot connect to {target}: {error:#}")).into(),
+        _ => anyhow::anyhow!("cannot connect to {target}: {error:#}"),
+    })?;
+    link.transport().deadline = None;
+    Ok(link)
+}
+
+pub const LOGIN_CURE: &str = "check the user and password in the URL, where any of / ? # @ % must be percent-encoded";
+pub const DATABASE_CURE: &str = "create the database, or correct its name in the URL";
+
+/// The value of placeholder `?number`.
+pub fn param<'a>(params: &[Param<'a>], number: usize) -> Result<Param<'a>> {
+    let param = number.checked_sub(1).and_then(|index| params.get(index));
+    param.copied().ok_or_else(|| anyhow::anyhow!("the statement has no value for ?{number}"))
+}
