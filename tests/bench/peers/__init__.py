@@ -1,0 +1,1 @@
+"""The programs that claimtag is compared with. Making one installs it."""
