@@ -1,0 +1,268 @@
+//! Reads the JSON envelope around a job.
+
+use super::php::{self, Value};
+use super::view::{view, view_properties};
+use super::{Data, Fields, Keys, Name, check_size, command};
+use crate::core::clock::Seconds;
+use anyhow::{Context as _, Result, bail};
+use compact_str::CompactString;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+pub(super) const CONTEXT_KEY: &str = "illuminate:log:context";
+pub(super) const UNIQUE_KEYS: [&str; 3] =
+    ["laravel_unique_job_cache_store", "laravel_unique_job_key", "laravel_unique_job_lock_owner"];
+
+#[derive(Debug, Default)]
+pub struct Envelope {
+    pub uuid: Option<CompactString>,
+    display_name: Option<Name>,
+    /// The command's class, or the name of a job in plain JSON.
+    pub class: Name,
+    pub body: Body,
+    pub options: Options,
+    pub batch_id: Option<CompactString>,
+    pub created_at: Option<Seconds>,
+    pub delay: Option<Seconds>,
+    pub context: Context,
+    extras: Data,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    /// A serialized PHP object, perhaps encrypted.
+    Command(CompactString),
+    Plain(Data),
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::Plain(Data::Null)
+    }
+}
+
+/// The settings that ride in an envelope.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    pub tries: Option<u32>,
+    pub max_exceptions: Option<u32>,
+    pub fail_on_timeout: bool,
+    pub backoff: Option<Vec<Seconds>>,
+    pub timeout: Option<Seconds>,
+    pub retry_until: Option<Seconds>,
+    pub delete_when_missing_models: bool,
+}
+
+/// Laravel's Context, each value still serialized.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    pub data: Fields,
+    pub hidden: Fields,
+}
+
+/// A lock under its name in Laravel's cache, before any prefix.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lock {
+    pub key: String,
+    /// `None` frees the lock whoever holds it, for payloads from before Laravel recorded owners.
+    pub owner: Option<String>,
+}
+
+/// What we carry that Laravel has no field for, under the key `claimtag`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    /// Per argument and column, a hash of the value at dispatch.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub unchanged: IndexMap<Name, IndexMap<Name, String>>,
+    /// The line of the `--from` file that the job came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    /// The batch that the job is a callback of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback_of: Option<CompactString>,
+    /// The extras of the links that follow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Extras>,
+}
+
+/// What is inside an envelope, once it is decrypted and read.
+#[derive(Debug, Default)]
+pub struct Contents {
+    pub args: Fields,
+    /// How many links of a chain follow.
+    pub links: usize,
+    pub has_catch_callbacks: bool,
+    /// Laravel 8 keeps this in the command alone.
+    pub batch_id: Option<CompactString>,
+    pub unique_owner: Option<String>,
+    pub extras: Extras,
+}
+
+fn into_text(data: Data) -> Option<CompactString> {
+    if let Data::Text(text) = data { Some(text).filter(|text| !text.is_empty()) } else { None }
+}
+
+impl Envelope {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        check_size(bytes.len())?;
+        let Data::Map(fields) = Data::from_json(bytes).context("the payload is not JSON")? else {
+            bail!("the payload is not a JSON object, from byte 0")
+        };
+        let count = |value: &Data| value.as_int().and_then(|number| u32::try_from(number).ok());
+        let (mut envelope, mut job, mut data) = (Self::default(), None, Data::Null);
+        let options = &mut envelope.options;
+        for (name, value) in fields {
+            match name.as_str() {
+                // The limit is that of `failed_jobs.uuid`.
+                "uuid" => envelope.uuid = into_text(value).filter(|uuid| uuid.len() <= 255 && !uuid.contains('\0')),
+                "displayName" => envelope.display_name = into_text(value),
+                "job" => job = into_text(value),
+                "data" => data = value,
+                "maxTries" => options.tries = count(&value),
+                "maxExceptions" => options.max_exceptions = count(&value),
+                "failOnTimeout" => options.fail_on_timeout = value == Data::Bool(true),
+                "backoff" => options.backoff = backoff(&value),
+                "timeout" => options.timeout = count(&value).map(Seconds::from),
+                "retryUntil" => options.retry_until = count(&value).map(Seconds::from),
+                "deleteWhenMissingModels" => options.delete_when_missing_models = value == Data::Bool(true),
+                "createdAt" => envelope.created_at = count(&value).map(Seconds::from),
+                "delay" => envelope.delay = count(&value).map(Seconds::from),
+                "claimtag" => envelope.extras = value,
+                CONTEXT_KEY => {
+                    let group = |name| value.get(name).map(Data::fields).unwrap_or_default().to_vec();
+                    envelope.context = Context { data: group("data"), hidden: group("hidden") };
+                }
+                _ => {}
+            }
+        }
+        let Some(job) = job else { bail!("the payload names no `job`") };
+        if job == super::draft::HANDLER {
+            envelope.take_command(data)?;
+        } else {
+            envelope.class = job.split('@').next().unwrap_or_default().into();
+            envelope.body = Body::Plain(data);
+        }
+        Ok(envelope)
+    }
+
+    fn take_command(&mut self, data: Data) -> Result<()> {
+        let (mut command, mut class) = (None, None);
+        for (name, value) in data.into_fields() {
+            match name.as_str() {
+                "command" => command = into_text(value),
+                "commandName" => class = into_text(value),
+                "batchId" => self.batch_id = into_text(value),
+                _ => {}
+            }
+        }
+        let Some(command) = command else { bail!("the payload has no `data.command`") };
+        // PHP goes by the class in the command, which only encryption hides.
+        let written = command.strip_prefix("O:").and_then(|rest| rest.split('"').nth(1));
+        self.class = written.map(Name::new).or(class).or_else(|| self.display_name.clone()).unwrap_or_default();
+        self.body = Body::Command(command);
+        Ok(())
+    }
+
+    /// The name to show: for a mailable, notification, listener or broadcast, its own class and not the wrapper's.
+    pub fn name(&self) -> &str {
+        self.display_name.as_deref().unwrap_or(&self.class)
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        matches!(&self.body, Body::Command(command) if !command.starts_with("O:"))
+    }
+
+    /// The serialized command, decrypted if need be. A job in plain JSON has none.
+    pub fn command(&self, keys: &Keys) -> Result<Option<Cow<'_, [u8]>>> {
+        Ok(match &self.body {
+            Body::Command(command) if self.is_encrypted() => Some(keys.decrypt(command.as_bytes())?.into()),
+            Body::Command(command) => Some(command.as_bytes().into()),
+            Body::Plain(_) => None,
+        })
+    }
+
+    pub fn extras(&self, keys: &Keys) -> Result<Extras> {
+        let json = match &self.extras {
+            Data::Null => return Ok(Extras::default()),
+            Data::Text(encrypted) => keys.decrypt(encrypted.as_bytes())?,
+            extras => extras.to_json().into(),
+        };
+        serde_json::from_slice(&json).context("the payload's `claimtag` key cannot be read")
+    }
+
+    pub fn open(&self, keys: &Keys) -> Result<Contents> {
+        let mut contents = match (&self.body, self.command(keys)?) {
+            (_, Some(command)) => Contents::of_command(&command)?,
+            (Body::Plain(Data::Map(fields)), _) => Contents { args: fields.clone(), ..Contents::default() },
+            (Body::Plain(data), _) if !matches!(&*data.to_plain_text(), "" | "[]") => {
+                Contents { args: vec![("data".into(), data.clone())], ..Contents::default() }
+            }
+            _ => Contents::default(),
+        };
+        contents.extras = self.extras(keys)?;
+        contents.batch_id = contents.batch_id.or_else(|| self.batch_id.clone());
+        Ok(contents)
+    }
+}
+
+impl Contents {
+    pub fn of_command(bytes: &[u8]) -> Result<Self> {
+        let command = command::read(bytes)?;
+        Ok(Self {
+            links: command::links(&command).count(),
+            has_catch_callbacks: command.get("chainCatchCallbacks").is_some_and(|list| list.items().next().is_some()),
+            batch_id: command.get_str("batchId").map(Into::into),
+            unique_owner: command.get_str("uniqueLockOwner").map(Into::into),
+            extras: Extras::default(),
+            args: view_properties(&Value::Object(command), |name| !command::is_bookkeeping(name))?,
+        })
+    }
+}
+
+impl Context {
+    pub fn is_empty(&self) -> bool {
+        self.data.is_empty() && self.hidden.is_empty()
+    }
+
+    /// The values of `data` or `hidden`, unserialized.
+    pub fn view(group: &Fields) -> Result<Fields> {
+        let read = |(name, value): &(Name, Data)| -> Result<_> {
+            let Some(text) = value.as_str() else { return Ok((name.clone(), value.clone())) };
+            let value =
+                php::read(text.as_bytes()).with_context(|| format!("the Context value `{name}` cannot be read"))?;
+            Ok((name.clone(), view(&value)?))
+        };
+        group.iter().map(read).collect()
+    }
+
+    /// Laravel repeats a job's unique lock here, so that a worker can free it without the job's class.
+    pub fn unique_lock(&self) -> Option<Lock> {
+        let text = |name| {
+            let (_, value) = self.hidden.iter().find(|(key, _)| key == name)?;
+            php::read(value.as_str()?.as_bytes()).ok()?.as_str().filter(|text| !text.is_empty()).map(String::from)
+        };
+        Some(Lock { key: text(UNIQUE_KEYS[1])?, owner: text(UNIQUE_KEYS[2]) })
+    }
+
+    pub fn set_unique_lock(&mut self, store: &str, lock: &Lock) {
+        for (name, text) in UNIQUE_KEYS.into_iter().zip([store, &lock.key, lock.owner.as_deref().unwrap_or_default()]) {
+            self.hidden.push((name.into(), Data::text(String::from_utf8_lossy(&Value::text(text).to_bytes()))));
+        }
+    }
+
+    pub fn without_unique_lock(&self) -> Self {
+        let hidden = self.hidden.iter().filter(|(name, _)| !UNIQUE_KEYS.contains(&name.as_str()));
+        Self { data: self.data.clone(), hidden: hidden.cloned().collect() }
+    }
+}
+
+fn backoff(value: &Data) -> Option<Vec<Seconds>> {
+    let seconds = |number: Option<i64>| number.unwrap_or(0).clamp(0, i32::MAX.into());
+    match value {
+        Data::Null => None,
+        Data::List(items) => Some(items.iter().map(|item| seconds(item.as_int())).collect()),
+        _ => Some(value.to_plain_text().split(',').map(|part| seconds(part.trim().parse().ok())).collect()),
+    }
+}

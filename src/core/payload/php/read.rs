@@ -1,0 +1,218 @@
+//! Reads the PHP format in one pass, borrowing its strings. Nothing is allocated on the word of a declared length.
+
+use super::{ArrayKey, Object, Value};
+use crate::core::payload::MAX_DEPTH;
+use std::fmt;
+
+#[derive(Debug, PartialEq)]
+pub struct ReadError {
+    pub offset: usize,
+    pub problem: String,
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} at byte {}", self.problem, self.offset)
+    }
+}
+
+impl std::error::Error for ReadError {}
+
+type Result<T> = std::result::Result<T, Box<ReadError>>;
+
+pub fn read(bytes: &[u8]) -> std::result::Result<Value<'_>, ReadError> {
+    Reader { bytes, at: 0, slots: 0, depth: 0 }.whole().map_err(|error| *error)
+}
+
+#[derive(Clone)]
+struct Reader<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    slots: usize,
+    depth: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn whole(&mut self) -> Result<Value<'a>> {
+        let value = self.value()?;
+        if self.at < self.bytes.len() { self.fail("extra data after the value") } else { Ok(value) }
+    }
+
+    #[cold]
+    fn fail<T>(&self, problem: impl Into<String>) -> Result<T> {
+        let problem = if self.at < self.bytes.len() { problem.into() } else { "the data ends early".into() };
+        Err(Box::new(ReadError { offset: self.at, problem }))
+    }
+
+    fn expect(&mut self, byte: u8) -> Result<()> {
+        if self.bytes.get(self.at) != Some(&byte) {
+            return self.fail(format!("expected `{}`", byte as char));
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    /// The letter that names a type, and its colon.
+    fn kind(&mut self) -> Result<u8> {
+        let Some(&kind @ (b'N' | b'b' | b'i' | b'd' | b's' | b'a' | b'O' | b'E' | b'C' | b'r' | b'R')) =
+            self.bytes.get(self.at)
+        else {
+            return self.fail("expected a PHP value");
+        };
+        self.at += 1;
+        self.expect(if kind == b'N' { b';' } else { b':' })?;
+        Ok(kind)
+    }
+
+    fn integer(&mut self, end: u8) -> Result<i64> {
+        let sign = self.bytes.get(self.at).filter(|byte| matches!(byte, b'-' | b'+'));
+        self.at += usize::from(sign.is_some());
+        let (start, mut number) = (self.at, 0i64);
+        while let Some(digit @ b'0'..=b'9') = self.bytes.get(self.at) {
+            let digit = i64::from(digit - b'0') * if sign == Some(&b'-') { -1 } else { 1 };
+            let Some(next) = number.checked_mul(10).and_then(|tens| tens.checked_add(digit)) else {
+                return self.fail("a number is beyond 64 bits");
+            };
+            number = next;
+            self.at += 1;
+        }
+        if self.at == start {
+            return self.fail("expected a number");
+        }
+        self.expect(end).map(|()| number)
+    }
+
+    fn length(&mut self) -> Result<usize> {
+        let start = self.at;
+        let length = self.integer(b':')?;
+        match usize::try_from(length) {
+            Ok(length) if length <= self.bytes.len() - self.at => Ok(length),
+            _ => {
+                self.at = start;
+                self.fail(format!("the declared length {length} runs past the end of the data"))
+            }
+        }
+    }
+
+    /// `5:"bytes"`, between the given brackets.
+    fn counted(&mut self, open: u8, close: u8) -> Result<&'a [u8]> {
+        let length = self.length()?;
+        self.expect(open)?;
+        let start = self.at;
+        self.at = self.bytes.len().min(start + length);
+        self.expect(close)?;
+        Ok(&self.bytes[start..start + length])
+    }
+
+    fn string(&mut self, end: u8) -> Result<&'a [u8]> {
+        let bytes = self.counted(b'"', b'"')?;
+        self.expect(end).map(|()| bytes)
+    }
+
+    fn name(&mut self, end: u8) -> Result<&'a str> {
+        let start = self.at;
+        match str::from_utf8(self.string(end)?) {
+            Ok(name) if !name.is_empty() => Ok(name),
+            _ => {
+                self.at = start;
+                self.fail("a class name is empty or not UTF-8")
+            }
+        }
+    }
+
+    fn value(&mut self) -> Result<Value<'a>> {
+        let kind = self.kind()?;
+        let earlier = self.slots;
+        self.slots += usize::from(kind != b'R');
+        Ok(match kind {
+            b'N' => Value::Null,
+            b'i' => Value::Int(self.integer(b';')?),
+            b's' => Value::String(self.string(b';')?.into()),
+            b'a' => Value::Array(self.entries()?),
+            b'O' => Value::Object(Object { class: self.name(b':')?.into(), properties: self.entries()? }),
+            b'C' => self.custom()?,
+            _ => self.rare_scalar(kind, earlier)?,
+        })
+    }
+
+    fn rare_scalar(&mut self, kind: u8, earlier_slots: usize) -> Result<Value<'a>> {
+        let start = self.at;
+        let (value, problem) = match kind {
+            b'b' => {
+                let number = self.integer(b';')?;
+                (matches!(number, 0 | 1).then_some(Value::Bool(number == 1)), "expected 0 or 1")
+            }
+            b'd' => {
+                self.at += memchr::memchr(b';', &self.bytes[start..]).unwrap_or(self.bytes.len() - start);
+                let spelling =
+                    str::from_utf8(&self.bytes[start..self.at]).ok().filter(|text| text.parse::<f64>().is_ok());
+                self.expect(b';')?;
+                (spelling.map(|text| Value::Float(text.into())), "expected a float")
+            }
+            b'E' => {
+                let parts = self.name(b';')?.split_once(':');
+                (
+                    parts.map(|(class, case)| Value::Enum { class: class.into(), case: case.into() }),
+                    "an enum lacks its case",
+                )
+            }
+            _ => {
+                let slot = usize::try_from(self.integer(b';')?).ok().filter(|slot| (1..=earlier_slots).contains(slot));
+                (
+                    slot.map(|slot| Value::Ref { variable: kind == b'R', slot }),
+                    "a back-reference points at no earlier value",
+                )
+            }
+        };
+        if value.is_none() {
+            self.at = start;
+        }
+        value.map_or_else(|| self.fail(problem), Ok)
+    }
+
+    fn descend(&mut self) -> Result<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            self.fail(format!("nesting is deeper than the limit of {MAX_DEPTH}"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn entries(&mut self) -> Result<Vec<(ArrayKey<'a>, Value<'a>)>> {
+        self.descend()?;
+        let count = self.length()?;
+        self.expect(b'{')?;
+        let mut entries = Vec::with_capacity(count.min(16));
+        for _ in 0..count {
+            let key = self.key()?;
+            entries.push((key, self.value()?));
+        }
+        self.depth -= 1;
+        self.expect(b'}').map(|()| entries)
+    }
+
+    fn key(&mut self) -> Result<ArrayKey<'a>> {
+        match self.kind()? {
+            b'i' => Ok(ArrayKey::Int(self.integer(b';')?)),
+            b's' => Ok(ArrayKey::String(self.string(b';')?.into())),
+            _ => {
+                self.at -= 2;
+                self.fail("a key is neither an integer nor a string")
+            }
+        }
+    }
+
+    fn custom(&mut self) -> Result<Value<'a>> {
+        self.descend()?;
+        let class = self.name(b':')?.into();
+        let bytes = self.counted(b'{', b'}')?;
+        let mut inner = Reader { bytes, at: 0, ..self.clone() };
+        let nested = inner.whole().ok().map(Box::new);
+        if nested.is_some() {
+            self.slots = inner.slots;
+        }
+        self.depth -= 1;
+        Ok(Value::Custom { class, bytes: bytes.into(), nested })
+    }
+}
