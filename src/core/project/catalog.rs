@@ -1,0 +1,198 @@
+//! The job files of a project, kept up to date while a worker runs.
+//!
+//! A class from a payload is only ever looked up among the files found here, so it never becomes a path.
+
+use super::toml_file::TomlFile;
+use super::{CONFIG_FILE, Config, JobFile, Project, names};
+use anyhow::{Result, anyhow};
+use foldhash::HashMap;
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub struct Catalog {
+    root: PathBuf,
+    files: BTreeMap<String, Entry>,
+    /// Each class and name, to the name of its file.
+    names: HashMap<String, String>,
+    /// Counts calls of `expire`. A file is checked against the disk once per round.
+    round: u64,
+    scanned_in: u64,
+    config_stamp: Option<Stamp>,
+    version: u64,
+}
+
+struct Entry {
+    stamp: Option<Stamp>,
+    checked_in: u64,
+    /// The last class that the file was seen to have, which a broken file keeps.
+    class: String,
+    job: Result<Rc<JobFile>, Rc<str>>,
+}
+
+/// Changes when a file does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamp(u64, u64, i64, i64);
+
+#[derive(Clone)]
+pub enum Lookup {
+    Found(Rc<JobFile>),
+    Broken(Rc<str>),
+    Unknown,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        Some(Self(file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    }
+}
+
+impl Catalog {
+    pub fn new(project: &Project) -> Self {
+        Self {
+            root: project.root.clone(),
+            files: BTreeMap::new(),
+            names: HashMap::default(),
+            round: 1,
+            scanned_in: 0,
+            config_stamp: None,
+            version: 0,
+        }
+    }
+
+    /// The job that a user names: `ShipOrder`, `Billing/Charge`, or its class.
+    pub fn named(project: &Project, typed: &str) -> Result<Rc<JobFile>> {
+        let name = typed.trim_start_matches('\\').trim_start_matches(r"App\Jobs\").replace('\\', "/");
+        if name.split('/').all(names::is_identifier) && project.root.join(JobFile::path_of(&name)).is_file() {
+            return read(&project.root, &name, &project.config).map(Rc::new);
+        }
+        let mut catalog = Self::new(project);
+        catalog.scan();
+        match catalog.find(typed.trim_start_matches('\\')) {
+            Lookup::Found(job) => Ok(job),
+            Lookup::Broken(problem) => Err(anyhow!("{problem}")),
+            Lookup::Unknown => Err(match names::suggest(&name, catalog.files.keys()) {
+                none if none.is_empty() => anyhow!(
+                    "unknown job `{typed}`: there is no {} in {}; `claimtag make:job` creates one",
+                    JobFile::path_of(&name),
+                    project.root.display()
+                ),
+                nearest => anyhow!("unknown job `{typed}`{nearest}"),
+            }),
+        }
+    }
+
+    /// Makes the next lookups consult the disk again.
+    pub fn expire(&mut self) {
+        self.round += 1;
+    }
+
+    /// Goes up whenever a file is added, changed or removed.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn find(&mut self, class: &str) -> Lookup {
+        let round = self.round;
+        let is_current = match self.names.get(class).and_then(|name| Some((name, self.files.get_mut(name)?))) {
+            Some((_, entry)) if entry.checked_in == round => return entry.lookup(),
+            Some((name, entry)) => {
+                entry.checked_in = round;
+                entry.job.is_ok() && entry.stamp == Stamp::of(&self.root.join(JobFile::path_of(name)))
+            }
+            None => false,
+        };
+        if !is_current {
+            self.scan();
+        }
+        self.names.get(class).map_or(Lookup::Unknown, |name| self.files[name].lookup())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, Lookup)> {
+        self.files.iter().map(|(name, entry)| (name.as_str(), entry.lookup()))
+    }
+
+    /// Looks for added, changed and removed files, at most once a round.
+    pub fn scan(&mut self) {
+        if std::mem::replace(&mut self.scanned_in, self.round) == self.round {
+            return;
+        }
+        let mut found = BTreeMap::new();
+        list(&self.root.join("jobs"), "", &mut found);
+        // A file that names an unknown limiter is mended by an edit to the configuration.
+        let config_stamp = Stamp::of(&self.root.join(CONFIG_FILE));
+        let stamps = self.files.iter().map(|(name, entry)| (name, &entry.stamp));
+        if std::mem::replace(&mut self.config_stamp, config_stamp) != config_stamp || !stamps.eq(&found) {
+            self.reload(found);
+        }
+    }
+
+    fn reload(&mut self, found: BTreeMap<String, Option<Stamp>>) {
+        let config = Config::load(&self.root);
+        let mut before = std::mem::take(&mut self.files);
+        self.names.clear();
+        for (name, stamp) in found {
+            let old = before.remove(&name);
+            let job = match (&old, &config) {
+                // An unchanged job keeps its identity, and with it any process that serves it.
+                (Some(Entry { stamp: old_stamp, job: Ok(job), .. }), _)
+                    if *old_stamp == stamp && job.rate_limit.is_none() =>
+                {
+                    Ok(job.clone())
+                }
+                (_, Ok(config)) => {
+                    read(&self.root, &name, config).map(Rc::new).map_err(|error| format!("{error:#}").into())
+                }
+                (_, Err(error)) => Err(format!("{error:#}").into()),
+            };
+            let class = match &job {
+                Ok(job) => job.class.clone(),
+                Err(_) => old.map_or_else(|| JobFile::conventional_class(&name), |old| old.class),
+            };
+            let mut entry = Entry { stamp, checked_in: self.round, class: class.clone(), job };
+            if let Some(other) = self.names.insert(class.clone(), name.clone()) {
+                entry.job = Err(format!(
+                    "{} and {} both describe the class {class}: remove one",
+                    JobFile::path_of(&other),
+                    JobFile::path_of(&name)
+                )
+                .into());
+            }
+            self.files.insert(name, entry);
+        }
+        for name in self.files.keys() {
+            for spelling in [name.clone(), name.replace('/', "\\")] {
+                self.names.entry(spelling).or_insert_with(|| name.clone());
+            }
+        }
+        self.version += 1;
+    }
+}
+
+impl Entry {
+    fn lookup(&self) -> Lookup {
+        self.job.clone().map_or_else(Lookup::Broken, Lookup::Found)
+    }
+}
+
+fn read(root: &Path, name: &str, config: &Config) -> Result<JobFile> {
+    JobFile::parse(name, &TomlFile::read(root, Path::new(&JobFile::path_of(name)))?, config)
+}
+
+fn list(folder: &Path, prefix: &str, found: &mut BTreeMap<String, Option<Stamp>>) {
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        // Editors keep their drafts under names that start with a dot.
+        let Some(name) = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.')) else { continue };
+        if let Some(stem) = name.strip_suffix(".toml") {
+            found.insert(format!("{prefix}{stem}"), Stamp::of(&entry.path()));
+        } else if names::is_identifier(&name)
+            && name != "node_modules"
+            && prefix.matches('/').count() < 8
+            && entry.path().is_dir()
+        {
+            list(&entry.path(), &format!("{prefix}{name}/"), found);
+        }
+    }
+}
