@@ -1,0 +1,389 @@
+//! Reads rows with their relations: one query per relation and level, however many parents.
+
+use super::relation::{Link, Relation};
+use super::{Model, Models};
+use crate::core::db::{Cell, ColumnKind, Dialect, Param, Table};
+use crate::core::payload::{Data, Fields, Key, Name};
+use crate::core::project::{RelationKind, Shape};
+use anyhow::{Context, Result};
+use compact_str::ToCompactString;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::rc::Rc;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Query {
+    pub sql: String,
+    pub bindings: Vec<Data>,
+}
+
+/// A row, and the columns that were read only to find, link or check it.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub fields: Fields,
+    hidden: Fields,
+    pub is_trashed: bool,
+}
+
+impl Record {
+    /// A column, even one that a relation of the same name has replaced.
+    pub fn get(&self, column: &str) -> &Data {
+        self.hidden.iter().chain(&self.fields).find(|(name, _)| name == column).map_or(&Data::Null, |(_, value)| value)
+    }
+
+    pub fn key(&self, column: &str) -> Option<Key> {
+        Key::from_data(self.get(column)).map(canonical)
+    }
+}
+
+/// One form for `7` and `"7"`, which a database may hold on the two sides of a relation. `"007"` stays itself.
+pub(super) fn canonical(key: Key) -> Key {
+    match &key {
+        Key::Text(text) => text
+            .parse::<i64>()
+            .ok()
+            .filter(|number| itoa::Buffer::new().format(*number) == text.as_str())
+            .map_or(key, Key::Int),
+        _ => key,
+    }
+}
+
+fn to_data(cell: Cell) -> Data {
+    match cell {
+        Cell::Null => Data::Null,
+        Cell::Bool(flag) => Data::Bool(flag),
+        Cell::Int(number) => Data::Int(number),
+        Cell::Float(number) => Data::float(number),
+        Cell::Text(bytes) => {
+            Data::Text(str::from_utf8(&bytes).map_or_else(|_| Name::from_utf8_lossy(&bytes), Name::new))
+        }
+        Cell::Blob(bytes) => Data::binary(&bytes),
+        Cell::Json(text) => Data::Json(text.into()),
+    }
+}
+
+enum Values {
+    Ints(Vec<i64>),
+    Texts(Vec<Name>),
+}
+
+/// The `where` of a query under construction.
+pub(super) struct Filter {
+    dialect: Dialect,
+    tests: Vec<String>,
+    values: Vec<Values>,
+    matches_nothing: bool,
+}
+
+impl Filter {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, tests: Vec::new(), values: Vec::new(), matches_nothing: false }
+    }
+
+    /// Keeps rows whose column holds one of `keys`. A key that the column's type cannot hold matches no row.
+    pub fn is_in(&mut self, table: &Table, column: &str, keys: &[Key]) {
+        self.test(self.dialect.quote(column), table.column(column).map_or(ColumnKind::Other, |it| it.kind), keys);
+    }
+
+    fn test(&mut self, column: String, kind: ColumnKind, keys: &[Key]) {
+        let ints = || {
+            Values::Ints(
+                keys.iter().filter_map(|key| if let Key::Int(number) = key { Some(*number) } else { None }).collect(),
+            )
+        };
+        let texts = |fits: fn(&str) -> bool| {
+            let all = keys.iter().filter(|key| **key != Key::Null).map(|key| key.to_compact_string());
+            Values::Texts(all.filter(|text| fits(text)).collect())
+        };
+        let lists = match kind {
+            // Beyond 63 bits an unsigned key is text to us.
+            ColumnKind::Integer if self.dialect == Dialect::Mysql => {
+                [Some(ints()), Some(texts(|text| text.len() > 18 && text.parse::<u64>().is_ok()))]
+            }
+            ColumnKind::Integer => [Some(ints()), None],
+            ColumnKind::Uuid => [Some(texts(|text| text.len() == 36 && uuid::Uuid::try_parse(text).is_ok())), None],
+            ColumnKind::Untyped => [Some(ints()), Some(texts(|_| true))],
+            ColumnKind::Other => [Some(texts(|_| true)), None],
+        };
+        let mut tests = Vec::new();
+        for values in lists.into_iter().flatten() {
+            let number = self.values.len() + 1;
+            tests.push(match values.len() {
+                0 => continue,
+                1 => format!("{column} = ?{number}"),
+                _ => self.dialect.is_in(&column, number),
+            });
+            self.values.push(values);
+        }
+        self.matches_nothing |= tests.is_empty();
+        self.tests.push(if tests.len() == 1 { tests.remove(0) } else { format!("({})", tests.join(" or ")) });
+    }
+
+    /// Adds SQL from a job file or the command line. The line break ends any comment in it.
+    pub fn sql(&mut self, test: &str) {
+        self.tests.push(format!("({test}{})", if test.contains(['-', '#']) { "\n" } else { "" }));
+    }
+
+    pub fn not_trashed(&mut self, model: &Model) {
+        self.tests.extend(model.deleted_at.iter().map(|column| format!("{} is null", self.dialect.quote(column))));
+    }
+
+    pub fn to_sql(&self) -> String {
+        if self.tests.is_empty() { String::new() } else { format!(" where {}", self.tests.join(" and ")) }
+    }
+}
+
+impl Values {
+    fn len(&self) -> usize {
+        match self {
+            Self::Ints(list) => list.len(),
+            Self::Texts(list) => list.len(),
+        }
+    }
+
+    fn to_data(&self) -> Vec<Data> {
+        match self {
+            Self::Ints(list) => list.iter().copied().map(Data::Int).collect(),
+            Self::Texts(list) => list.iter().map(Data::text).collect(),
+        }
+    }
+}
+
+/// How to read the rows of one relation, beyond its shape.
+#[derive(Default)]
+struct Join<'a> {
+    pivot: Option<(&'a Link, &'a str)>,
+    /// The column that `limit` counts within, where there are several parents.
+    partition: Option<String>,
+    is_relation: bool,
+}
+
+impl Models {
+    /// The rows that pass `filter`, with `needed` columns readable whatever the shape.
+    pub(super) fn load(&self, model: &Model, shape: &Shape, needed: &[&str], filter: Filter) -> Result<Vec<Record>> {
+        self.load_joined(model, shape, needed, filter, Join::default())
+    }
+
+    fn load_joined(
+        &self,
+        model: &Model,
+        shape: &Shape,
+        needed: &[&str],
+        filter: Filter,
+        join: Join,
+    ) -> Result<Vec<Record>> {
+        let relations = shape.with.keys().map(|name| self.relation(model, name)).collect::<Result<Vec<_>>>()?;
+        if filter.matches_nothing {
+            return Ok(Vec::new());
+        }
+        let mut columns: Option<Vec<&str>> =
+            shape.columns.as_ref().map(|columns| columns.iter().map(String::as_str).collect());
+        if let Some(columns) = &mut columns {
+            let links = relations.iter().flat_map(|relation| match &relation.link {
+                Link::Typed(column) if relation.kind == RelationKind::MorphTo => vec![relation.local.as_str(), column],
+                _ => vec![relation.local.as_str()],
+            });
+            for column in needed.iter().copied().chain(model.deleted_at.as_deref()).chain(links) {
+                if !columns.contains(&column) {
+                    columns.push(column);
+                }
+            }
+            columns.iter().try_for_each(|column| model.require_column(column))?;
+        }
+        let sql = select(model, shape, columns.as_deref(), &filter, &join);
+        let mut records = self.fetch(model, sql, &filter.values)?;
+        let pivot_columns = if let Some((Link::Pivot { columns, .. }, _)) = join.pivot { &columns[..] } else { &[] };
+        for record in &mut records {
+            record.fields.truncate(record.fields.len() - usize::from(join.partition.is_some()));
+            let pivot = record.fields.split_off(record.fields.len() - pivot_columns.len());
+            record.is_trashed = model.deleted_at.as_ref().is_some_and(|column| *record.get(column) != Data::Null);
+            if let Some(shown) = &shape.columns {
+                record.hidden = record.fields.split_off(shown.len());
+            }
+            if join.pivot.is_some() {
+                let fields = pivot_columns.iter().map(Name::new).zip(pivot.into_iter().map(|(_, value)| value));
+                record.fields.push(("pivot".into(), Data::Map(fields.collect())));
+            }
+        }
+        for ((name, inner), relation) in shape.with.iter().zip(&relations) {
+            let values = self
+                .load_relation(model, relation, inner, &records)
+                .with_context(|| format!("the relation {}.{name}", model.name))?;
+            for (record, value) in records.iter_mut().zip(values) {
+                if let Some(column) = record.fields.iter().position(|(column, _)| column == name) {
+                    record.hidden.push(record.fields.remove(column));
+                }
+                record.fields.push((name.clone(), value));
+            }
+        }
+        Ok(records)
+    }
+
+    fn fetch(&self, model: &Model, sql: String, values: &[Values]) -> Result<Vec<Record>> {
+        let texts: Vec<Vec<&str>> = values
+            .iter()
+            .filter_map(
+                |it| if let Values::Texts(list) = it { Some(list.iter().map(Name::as_str).collect()) } else { None },
+            )
+            .collect();
+        let mut texts = texts.iter();
+        let params: Vec<_> = values
+            .iter()
+            .map(|values| match values {
+                Values::Ints(list) if list.len() == 1 => Param::Int(list[0]),
+                Values::Ints(list) => Param::Ints(list),
+                Values::Texts(_) => match texts.next().map_or(&[][..], Vec::as_slice) {
+                    [one] => Param::Text(one),
+                    list => Param::Texts(list),
+                },
+            })
+            .collect();
+        let mut records: Vec<Record> = Vec::new();
+        model.db.query(&sql, &params, &mut |row| {
+            let name = |index: usize| {
+                records.first().map_or_else(|| Name::new(row.name(index)), |first| first.fields[index].0.clone())
+            };
+            let fields = (0..row.width()).map(|index| (name(index), to_data(row.cell(index)))).collect();
+            records.push(Record { fields, ..Record::default() });
+            Ok(true)
+        })?;
+        if let Some(log) = &mut *self.log.borrow_mut() {
+            log.push(Query { sql, bindings: values.iter().flat_map(Values::to_data).collect() });
+        }
+        Ok(records)
+    }
+
+    /// The relation's value for each of `parents`.
+    fn load_relation(
+        &self,
+        model: &Model,
+        relation: &Relation,
+        shape: &Shape,
+        parents: &[Record],
+    ) -> Result<Vec<Data>> {
+        let class_of = |parent: &Record| match &relation.link {
+            Link::Typed(column) if relation.kind == RelationKind::MorphTo => {
+                parent.get(column).as_str().filter(|class| !class.is_empty()).map(Name::new)
+            }
+            _ => Some(Name::new(&relation.model)),
+        };
+        let links: Vec<_> = parents.iter().map(|parent| class_of(parent).zip(parent.key(&relation.local))).collect();
+        let mut wanted: IndexMap<&Name, Vec<Key>> = IndexMap::new();
+        let mut seen = HashSet::default();
+        for (class, key) in links.iter().flatten().filter(|link| seen.insert(*link)) {
+            wanted.entry(class).or_default().push(key.clone());
+        }
+        let mut found = HashMap::default();
+        for (class, keys) in wanted {
+            let related = self.related(model, class)?;
+            let rows = self.load_related(model, &related, relation, shape, &keys)?;
+            let value =
+                |mut rows: Vec<Data>| Rc::new(if relation.is_many() { Data::List(rows) } else { rows.swap_remove(0) });
+            found.extend(rows.into_iter().map(|(key, rows)| ((class.clone(), key), value(rows))));
+        }
+        let absent = if relation.is_many() { Data::List(Vec::new()) } else { Data::Null };
+        Ok(links
+            .iter()
+            .map(|link| {
+                link.as_ref().and_then(|link| found.get(link)).map_or(absent.clone(), |rows| Data::Shared(rows.clone()))
+            })
+            .collect())
+    }
+
+    fn load_related(
+        &self,
+        parent: &Model,
+        related: &Model,
+        relation: &Relation,
+        shape: &Shape,
+        keys: &[Key],
+    ) -> Result<HashMap<Key, Vec<Data>>> {
+        let dialect = related.db.dialect();
+        let remote = relation.remote.as_deref().map_or_else(|| related.single_key(), Ok)?;
+        let (mut filter, mut join) = (Filter::new(dialect), Join { is_relation: true, ..Join::default() });
+        let link = match &relation.link {
+            Link::Pivot { to_parent, .. } => {
+                let link = dialect.quote(&format!("pivot_{to_parent}"));
+                filter.test(
+                    link.clone(),
+                    parent.table.column(&relation.local).map_or(ColumnKind::Other, |it| it.kind),
+                    keys,
+                );
+                join.pivot = Some((&relation.link, remote));
+                link
+            }
+            _ => {
+                filter.is_in(&related.table, remote, keys);
+                dialect.quote(remote)
+            }
+        };
+        if let (Link::Typed(column), false) = (&relation.link, relation.kind == RelationKind::MorphTo) {
+            filter.is_in(
+                &related.table,
+                column,
+                &parent.morph_names().iter().map(|name| Key::Text(name.into())).collect::<Vec<_>>(),
+            );
+        }
+        filter.not_trashed(related);
+        shape.filter.iter().for_each(|test| filter.sql(test));
+        join.partition = (shape.limit.is_some() && keys.len() > 1).then_some(link);
+
+        let mut rows: HashMap<Key, Vec<Data>> = HashMap::default();
+        for record in self.load_joined(related, shape, &[remote], filter, join)? {
+            let key = match (&relation.link, keys) {
+                // The database's own comparison may ignore case.
+                (_, [only]) => Some(only.clone()),
+                (Link::Pivot { to_parent, .. }, _) => {
+                    record.get("pivot").get(to_parent).and_then(Key::from_data).map(canonical)
+                }
+                _ => record.key(remote),
+            };
+            rows.entry(key.unwrap_or(Key::Null)).or_default().push(Data::Map(record.fields));
+        }
+        Ok(rows)
+    }
+}
+
+fn select(model: &Model, shape: &Shape, columns: Option<&[&str]>, filter: &Filter, join: &Join) -> String {
+    let dialect = model.db.dialect();
+    let quote = |name: &str| dialect.quote(name);
+    let mut from = quote(&model.table.name);
+    let mut list = match columns {
+        Some(columns) => columns.iter().map(|column| quote(column)).collect::<Vec<_>>().join(", "),
+        None if join.pivot.is_some() || join.partition.is_some() => format!("{from}.*"),
+        None => "*".into(),
+    };
+    if let Some((Link::Pivot { table, columns, to_related, .. }, remote)) = join.pivot {
+        // Renamed first, so that a bare name in `where` or `order_by` always means the related table's column.
+        let renamed = |column: &str| quote(&format!("pivot_{column}"));
+        let pivot = columns
+            .iter()
+            .map(|column| format!("{} as {}", quote(column), renamed(column)))
+            .collect::<Vec<_>>()
+            .join(", ");
+        from += &format!(
+            " join (select {pivot} from {}) as claimtag_pivot on {} = {}",
+            quote(table),
+            renamed(to_related),
+            quote(remote)
+        );
+        list += ", claimtag_pivot.*";
+    }
+    // Left to itself, only SQLite returns rows in the order in which they were made.
+    let needs_order = join.is_relation && (shape.limit.is_some() || dialect != Dialect::Sqlite);
+    let terms = shape.order_by.iter().cloned().chain(model.key.iter().filter(|_| needs_order).map(|key| quote(key)));
+    let order = Some(terms.collect::<Vec<_>>().join(", "))
+        .filter(|terms| !terms.is_empty())
+        .map(|terms| format!(" order by {terms}"))
+        .unwrap_or_default();
+    let filter = filter.to_sql();
+    match (shape.limit, &join.partition) {
+        (Some(limit), Some(parent)) => format!(
+            "select * from (select {list}, row_number() over (partition by {parent}{order}) as claimtag_rank from {from}{filter}) as ranked \
+             where claimtag_rank <= {limit} order by claimtag_rank"
+        ),
+        (Some(limit), None) => format!("select {list} from {from}{filter}{order} limit {limit}"),
+        (None, _) => format!("select {list} from {from}{filter}{order}"),
+    }
+}
