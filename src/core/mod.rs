@@ -2,3 +2,8 @@
 
 pub mod clock;
 pub mod db;
+pub mod model;
+pub mod payload;
+pub mod project;
+pub mod queue;
+pub mod rules;

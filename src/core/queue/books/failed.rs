@@ -1,0 +1,141 @@
+//! `failed_jobs`.
+
+use crate::core::clock::{self, Seconds};
+use crate::core::db::Param;
+use crate::core::queue::Settlement;
+use crate::core::queue::tables::Table;
+use anyhow::Result;
+
+pub struct FailedJobs {
+    pub table: Table,
+    zone: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct FailedJob {
+    pub id: i64,
+    pub uuid: String,
+    pub connection: String,
+    pub queue: String,
+    pub payload: Vec<u8>,
+    pub error: String,
+    pub failed_at: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FailedSearch<'a> {
+    pub uuid: Option<&'a str>,
+    pub queue: Option<&'a str>,
+    /// Text that the payload holds.
+    pub containing: Option<&'a str>,
+    pub since: Option<Seconds>,
+    pub before: Option<Seconds>,
+    pub min_id: Option<i64>,
+    pub max_id: Option<i64>,
+    pub oldest_first: bool,
+    pub limit: Option<usize>,
+}
+
+impl FailedJobs {
+    pub fn new(table: Table, zone: &str) -> Self {
+        Self { table, zone: zone.into() }
+    }
+
+    /// `may_repeat` says that a failure may have been recorded already, by a worker that died before removing its job.
+    pub(super) fn record(&self, connection: &str, failures: &[(&Settlement, &str)], may_repeat: bool) -> Result<()> {
+        if failures.is_empty() {
+            return Ok(());
+        }
+        let Table { db, quoted, .. } = self.table.require()?;
+        let insert = db.dialect().insert_if_new(&format!(
+            "{quoted} (uuid, connection, queue, payload, exception, failed_at) values (?1, ?2, ?3, ?4, ?5, ?6)"
+        ));
+        let failed_at = clock::datetime_in(db.now(), &self.zone);
+        for (Settlement { job, uuid, .. }, error) in failures {
+            let record = |uuid: &str| {
+                db.execute(
+                    &insert,
+                    &[
+                        uuid.into(),
+                        connection.into(),
+                        job.queue.as_str().into(),
+                        Param::RawText(&job.payload),
+                        (*error).into(),
+                        (&failed_at).into(),
+                    ],
+                )
+            };
+            // Two jobs can carry one uuid. The second must not be lost, nor block the queue.
+            if record(uuid)? == 0 && !may_repeat {
+                anyhow::ensure!(
+                    record(&uuid::Uuid::new_v4().to_string())? > 0,
+                    "`{}` refuses a new row: check its constraints",
+                    self.table.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Streams failed jobs, newest first, until `each` returns false. `each` must not use the database.
+    pub fn each(&self, search: &FailedSearch, mut each: impl FnMut(FailedJob) -> Result<bool>) -> Result<()> {
+        self.with_tests(search, |tests, params| {
+            let (order, limit) = (if search.oldest_first { "" } else { " desc" }, search.limit.map(|limit| format!(" limit {limit}")).unwrap_or_default());
+            let sql = format!("select id, uuid, connection, queue, payload, exception, failed_at from {} where {tests} order by id{order}{limit}", self.table.quoted);
+            self.table.query(&sql, params, &mut |row| {
+                each(FailedJob {
+                    id: row.int(0),
+                    uuid: row.text(1),
+                    connection: row.text(2),
+                    queue: row.text(3),
+                    payload: row.cell(4).into_bytes(),
+                    error: row.text(5),
+                    failed_at: row.text(6),
+                })
+            })
+        })
+    }
+
+    pub fn find(&self, uuid: &str) -> Result<Option<FailedJob>> {
+        let mut found = None;
+        self.each(&FailedSearch { uuid: Some(uuid), ..FailedSearch::default() }, |job| {
+            Ok(found.replace(job).is_some())
+        })?;
+        Ok(found)
+    }
+
+    /// How many there are, and the highest id among them.
+    pub fn count(&self, search: &FailedSearch) -> Result<(u64, i64)> {
+        self.with_tests(search, |tests, params| {
+            let sql = format!("select count(*), max(id) from {} where {tests}", self.table.quoted);
+            Ok(self.table.rows(&sql, params, |row| (row.int(0) as u64, row.int(1)))?.pop().unwrap_or_default())
+        })
+    }
+
+    pub fn forget(&self, ids: &[i64]) -> Result<u64> {
+        let Table { db, quoted, .. } = &self.table;
+        match ids {
+            [] => Ok(0),
+            [id] => db.execute(&format!("delete from {quoted} where id = ?1"), &[(*id).into()]),
+            _ => {
+                db.execute(&format!("delete from {quoted} where {}", db.dialect().is_in("id", 1)), &[Param::Ints(ids)])
+            }
+        }
+    }
+
+    fn with_tests<T>(&self, search: &FailedSearch, work: impl FnOnce(&str, &[Param]) -> Result<T>) -> Result<T> {
+        let [since, before] =
+            [search.since, search.before].map(|time| time.map(|time| clock::datetime_in(time, &self.zone)));
+        let contains = self.table.db.dialect().contains("payload", 3);
+        let tests: [(&str, Param); 7] = [
+            ("uuid = ?1", search.uuid.into()),
+            ("queue = ?2", search.queue.into()),
+            (&contains, search.containing.into()),
+            ("failed_at >= ?4", since.as_ref().into()),
+            ("failed_at <= ?5", before.as_ref().into()),
+            ("id >= ?6", search.min_id.into()),
+            ("id <= ?7", search.max_id.into()),
+        ];
+        work(&crate::core::queue::tables::all_given(&tests), &tests.map(|(_, param)| param))
+    }
+}

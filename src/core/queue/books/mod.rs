@@ -1,0 +1,113 @@
+//! The records that outlast a job: its failure and its batch.
+
+mod batches;
+mod failed;
+
+pub use batches::{Batch, Batches, StoredCallback};
+pub use failed::{FailedJob, FailedJobs, FailedSearch};
+
+use super::tables::Table;
+use super::{End, NewJob, Settlement};
+use crate::core::db::{Access, Db};
+use crate::core::payload::Name;
+use crate::core::rules::BatchStep;
+use anyhow::Result;
+use indexmap::IndexMap;
+
+pub struct Books {
+    connection: String,
+    pub failed: FailedJobs,
+    pub batches: Batches,
+    /// Only where the queue is in another store. A receipt says that a job's end is in the books, so that a crash
+    /// before the job's removal neither counts it twice nor loses the callbacks that it earned.
+    receipts: Option<Table>,
+}
+
+#[derive(Default)]
+pub struct Recorded {
+    /// Jobs to push together with the removal of those that earned them.
+    pub callbacks: Vec<NewJob>,
+    pub cancelled: Vec<Name>,
+    /// To hand to `discard_receipts` once the jobs are removed.
+    pub receipts: Vec<Name>,
+}
+
+impl Books {
+    pub fn new(connection: &str, failed: FailedJobs, batches: Batches, receipts: Option<Table>) -> Self {
+        Self { connection: connection.into(), failed, batches, receipts }
+    }
+
+    pub fn db(&self) -> &Db {
+        &self.failed.table.db
+    }
+
+    pub fn concern(settlement: &Settlement) -> bool {
+        settlement.batch.is_some() || matches!(settlement.end, End::Fail(_))
+    }
+
+    /// Writes down these ends: in the open transaction if the books share its database, else in one of their own.
+    pub fn record<'s>(&self, settlements: impl Iterator<Item = &'s Settlement>) -> Result<Recorded> {
+        let mut settlements = settlements.filter(|settlement| Self::concern(settlement)).peekable();
+        if settlements.peek().is_none() {
+            return Ok(Recorded::default());
+        }
+        self.db().transaction(Access::Write, || {
+            let (mut recorded, mut callbacks) = (Recorded::default(), Vec::new());
+            let (mut steps, mut failures) = (IndexMap::<&Name, Vec<(&str, BatchStep)>>::new(), Vec::new());
+            for settlement in settlements {
+                if let Some((batch, step)) = &settlement.batch {
+                    if let Some(earlier) = self.take_receipt(&settlement.uuid, &mut recorded)? {
+                        callbacks.extend(earlier);
+                        continue;
+                    }
+                    steps.entry(batch).or_default().push((&settlement.uuid, *step));
+                }
+                if let End::Fail(error) = &settlement.end {
+                    failures.push((settlement, error.as_str()));
+                }
+            }
+            self.failed.record(&self.connection, &failures, self.receipts.is_some())?;
+            // In one order, so that two workers cannot each hold a batch that the other wants.
+            steps.sort_keys();
+            for (batch, steps) in steps {
+                let (earned, was_cancelled) = self.batches.advance(batch, &steps, &self.failed)?;
+                if let (Some(receipts), false) = (&self.receipts, earned.is_empty()) {
+                    let sql = format!("update {} set callbacks = ?2 where uuid = ?1", receipts.quoted);
+                    receipts.db.execute(&sql, &[steps[0].0.into(), (&serde_json::to_string(&earned)?).into()])?;
+                }
+                callbacks.extend(earned);
+                recorded.cancelled.extend(was_cancelled.then(|| batch.clone()));
+            }
+            recorded.callbacks = callbacks.iter().map(|callback| callback.to_job(self.db().now())).collect();
+            Ok(recorded)
+        })
+    }
+
+    /// Writes a receipt. If there was one already, returns the callbacks that it holds.
+    fn take_receipt(&self, uuid: &Name, recorded: &mut Recorded) -> Result<Option<Vec<StoredCallback>>> {
+        let Some(Table { db, quoted, .. }) = &self.receipts else { return Ok(None) };
+        recorded.receipts.push(uuid.clone());
+        if db.execute(
+            &db.dialect().insert_if_new(&format!("{quoted} (uuid, callbacks) values (?1, '[]')")),
+            &[uuid.as_str().into()],
+        )? > 0
+        {
+            return Ok(None);
+        }
+        let json =
+            db.row(&format!("select callbacks from {quoted} where uuid = ?1"), &[uuid.as_str().into()], |row| {
+                row.text(0)
+            })?;
+        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
+    pub fn discard_receipts(&self, uuids: &[Name]) -> Result<()> {
+        let (Some(Table { db, quoted, .. }), false) = (&self.receipts, uuids.is_empty()) else { return Ok(()) };
+        let list: Vec<_> = uuids.iter().map(Name::as_str).collect();
+        db.execute(
+            &format!("delete from {quoted} where {}", db.dialect().is_in("uuid", 1)),
+            &[crate::core::db::Param::Texts(&list)],
+        )
+        .map(drop)
+    }
+}

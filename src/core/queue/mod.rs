@@ -1,0 +1,209 @@
+//! Stores: where jobs wait, and the records that are kept beside them. Stores carry out decisions and make none.
+
+pub mod books;
+pub mod cache;
+mod job;
+mod presence;
+mod sql;
+mod store;
+pub mod tables;
+
+pub use job::{End, Job, NewJob, Settlement};
+pub use presence::{Liveness, Presence, PresenceFile, Watched};
+pub use store::Store;
+
+use super::clock::Seconds;
+use super::db::{Watch, WriteWindow};
+use super::payload::Name;
+use super::rules::Limit;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::{fmt, time::Duration};
+
+/// A reservation is dated this far ahead. Tables hold whole seconds and renewals come a second apart; with the lead,
+/// a worker that is cut off for a full `retry_after` can still stop its handlers before anybody may take their jobs.
+pub const RESERVATION_LEAD: Seconds = 3;
+
+/// The jobs of one connection, as commands see them.
+pub trait Queue {
+    /// The store's clock.
+    fn now_ms(&self) -> i64;
+
+    fn now(&self) -> Seconds {
+        self.now_ms() / 1000
+    }
+
+    /// Runs `work` so that all that it pushes is stored durably, or none of it.
+    fn atomically(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
+    /// Only inside `atomically`.
+    fn push(&self, jobs: &[NewJob]) -> Result<()>;
+
+    /// Streams jobs, oldest first, until `each` returns false. `each` must not use the store.
+    fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()>;
+
+    /// Ends jobs that nobody is running. One that was reserved since it was read is left alone and reported as lost.
+    fn settle(&self, settlements: &[Settlement]) -> Result<Settled>;
+
+    /// The queues that hold any job.
+    fn queue_names(&self) -> Result<Vec<Name>>;
+
+    fn workers(&self) -> Result<Vec<WorkerRecord>>;
+
+    /// Forgets a dead worker and lets others take its jobs, unless it has been heard from since `worker` was read.
+    fn reap(&self, worker: &WorkerRecord) -> Result<()>;
+
+    /// Renews the reservations of a worker, and returns the ids of those that it no longer has.
+    fn renew(&self, worker: &str) -> Result<Vec<i64>>;
+
+    /// When the limiter next allows a start, in milliseconds, if not now. With `take`, an allowed start is counted.
+    fn throttle(&self, name: &str, limit: &Limit, take: bool) -> Result<Option<i64>>;
+
+    /// Adds what keeps claims quick behind many delayed jobs, and returns the names of what it added.
+    fn add_indexes(&self) -> Result<Vec<String>>;
+
+    /// Opens a worker's own view of the queue. `patient` makes it track the retries that `--drain` waits for.
+    fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>>;
+}
+
+/// The jobs of one connection, as a worker sees them.
+pub trait Consumer {
+    /// In one transaction: settles these jobs, then offers `intake` the next ones of `queues`, in order of priority.
+    /// An error other than [`Unconfirmed`] means that nothing happened.
+    fn turn(&mut self, settlements: &[Settlement], queues: &[Name], intake: &mut dyn Intake) -> Result<Settled>;
+
+    /// After [`Unconfirmed`], the result of that turn if it did commit.
+    fn confirm(&mut self) -> Result<Option<Settled>>;
+
+    /// What the last turns left waiting in these queues.
+    fn outlook(&self, queues: &[Name]) -> Outlook;
+
+    /// Offers again the jobs that were held for this reason.
+    fn reconsider(&mut self, hold: &Hold);
+
+    /// Makes the next turn forget what it has passed over.
+    fn look_again(&mut self);
+
+    /// Whether a turn that finds nothing proves that nothing is ready, even without `look_again`.
+    fn is_thorough(&self) -> bool;
+
+    /// Records the worker, or that it is still here.
+    fn announce(&mut self, queues: &[Name]) -> Result<()>;
+
+    /// Removes the worker's record, unless it still holds jobs that others must recover.
+    fn retire(&mut self) -> Result<()>;
+
+    fn watch(&self) -> Option<Box<dyn Watch>>;
+
+    fn write_window(&self, _contended: bool) -> WriteWindow {
+        WriteWindow { opens_in: Duration::ZERO, length: Duration::from_millis(4) }
+    }
+}
+
+/// The worker's side of a turn. Jobs come with `attempts` as stored, before the reservation adds to it.
+pub trait Intake {
+    /// About how many more jobs it could use; 0 ends the turn.
+    fn room(&self) -> usize;
+
+    /// Why it would not take this job, with no effect on anything.
+    fn objection(&mut self, job: &Job) -> Result<Option<Hold>>;
+
+    /// Offers a job that nobody else can take until the turn ends.
+    fn offer(&mut self, job: Job) -> Result<Answer>;
+
+    /// The ends of the jobs that it answered with [`Answer::Finished`].
+    fn finished(&self) -> &[Settlement];
+
+    /// Every held job is about to be offered afresh.
+    fn start_over(&mut self);
+}
+
+pub enum Answer {
+    Reserve,
+    /// The job ran, or cannot run, and ends in this very transaction.
+    Finished,
+    Held(Hold),
+    /// There is no room for this job, and so those behind it must wait too.
+    Full,
+}
+
+/// Why a ready job is left as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hold {
+    /// This worker cannot run it until its job files change.
+    NoHandler,
+    /// A limiter or a lock, which holds every job of the same name, until about that time in milliseconds.
+    Gate { name: Name, until: i64 },
+}
+
+#[derive(Debug, Default)]
+pub struct Settled {
+    /// Ids of jobs that were no longer ours, and so were not changed.
+    pub lost: Vec<i64>,
+    /// Batches that were cancelled just now.
+    pub cancelled: Vec<Name>,
+}
+
+#[derive(Debug, Default)]
+pub struct Outlook {
+    /// The last turn stopped before it had seen every ready job.
+    pub has_more: bool,
+    /// The next time, in milliseconds, at which a job may become ready.
+    pub wake_at: Option<i64>,
+    /// Some job is running elsewhere, throttled or awaiting a retry.
+    pub is_unfinished: bool,
+    pub has_later_jobs: bool,
+}
+
+/// The connection broke while a commit was on its way, which may or may not have arrived.
+#[derive(Debug)]
+pub struct Unconfirmed(pub String);
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unconfirmed {}
+
+/// Narrows a walk over jobs.
+#[derive(Clone, Debug, Default)]
+pub struct Search<'a> {
+    pub queue: Option<&'a str>,
+    pub id: Option<i64>,
+    pub after_id: Option<i64>,
+    /// Text that the payload holds.
+    pub containing: Option<&'a str>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRecord {
+    pub id: String,
+    pub name: String,
+    pub host: String,
+    pub pid: i64,
+    pub queues: String,
+    pub slots: i64,
+    pub started_at: Seconds,
+    pub seen_at: Seconds,
+    /// The id and the attempt of each job that it holds.
+    pub jobs: Vec<(i64, u32)>,
+}
+
+impl WorkerRecord {
+    /// An idle worker writes only this often.
+    pub const IDLE_HEARTBEAT: Duration = Duration::from_secs(15);
+
+    /// Whether its jobs may be taken. `liveness` is what this machine can tell.
+    pub fn is_gone(&self, liveness: Liveness, retry_after: Duration, now: Seconds) -> bool {
+        let patience = if self.jobs.is_empty() { retry_after.max(4 * Self::IDLE_HEARTBEAT) } else { retry_after };
+        match liveness {
+            Liveness::Dead => true,
+            Liveness::Alive => false,
+            Liveness::Fenced => !self.jobs.is_empty(),
+            Liveness::Unknown => now >= self.seen_at + RESERVATION_LEAD + super::clock::whole_seconds(patience),
+        }
+    }
+}

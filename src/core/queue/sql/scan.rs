@@ -1,0 +1,240 @@
+//! Walks one queue in id order, offering its ready jobs and noting why the others wait.
+
+use super::frontier::{Frontier, Reason, Stretch};
+use super::{COLUMNS, SqlQueue, read_job};
+use crate::core::db::Param;
+use crate::core::payload::Name;
+use crate::core::queue::{Answer, Hold, Intake, Job};
+use anyhow::{Result, bail};
+use foldhash::HashSet;
+
+const LARGEST_PAGE: usize = 1024;
+const LARGEST_PAGE_BYTES: usize = 4 << 20;
+/// How many jobs a turn passes over before it commits and leaves the rest to a walk that holds no lock.
+const PASSES_UNDER_LOCK: usize = 256;
+
+/// What does not change between walks.
+pub struct Scanner {
+    reading: String,
+    locking: String,
+    /// Whether to tell a retry from a job dispatched for later, at the price of looking at each.
+    patient: bool,
+    has_indexes: Option<bool>,
+}
+
+pub struct Scan<'a> {
+    pub queue: &'a SqlQueue,
+    pub scanner: &'a mut Scanner,
+    pub intake: &'a mut dyn Intake,
+    /// False outside a transaction, where the walk only finds the first job worth one.
+    pub is_locked: bool,
+    /// Jobs that this worker holds or has taken in this turn.
+    pub ours: &'a mut HashSet<i64>,
+    /// The id and the new attempt of each job to reserve.
+    pub reserved: Vec<(i64, u32)>,
+    pub passed: usize,
+    pub released_until: Option<i64>,
+}
+
+#[derive(PartialEq)]
+pub enum Stop {
+    /// Nothing more is ready in this queue.
+    Empty,
+    /// There is more, so queues of lower priority must wait.
+    More,
+}
+
+enum Step {
+    Next,
+    Park(Reason, i64),
+    Stop,
+}
+
+impl Scanner {
+    pub fn new(queue: &SqlQueue, patient: bool) -> Self {
+        let reading = format!(
+            "select {COLUMNS}, case when reserved_at is null and available_at <= ?4 or reserved_at <= ?5 then payload end \
+             from {} where queue = ?1 and id >= ?2 and id <= ?3 order by id limit ",
+            queue.jobs.quoted
+        );
+        Self { locking: queue.db.dialect().skip_locked().into(), reading, patient, has_indexes: None }
+    }
+}
+
+impl Scan<'_> {
+    pub fn walk(&mut self, name: &Name, frontier: &mut Frontier) -> Result<Stop> {
+        // Fixed for the walk, so that what it parks is not due again before it ends.
+        let now = self.queue.db.now_ms();
+        loop {
+            let mut stretch = frontier.take(now);
+            let stop = self.walk_stretch(name, frontier, &mut stretch, now);
+            let is_end = stretch.reason.is_none();
+            frontier.leave(stretch);
+            match stop? {
+                Stop::Empty if !is_end => {}
+                stop => return Ok(stop),
+            }
+        }
+    }
+
+    /// Moves `stretch.first` past every job that it deals with.
+    fn walk_stretch(&mut self, name: &Name, frontier: &mut Frontier, stretch: &mut Stretch, now: i64) -> Result<Stop> {
+        let mut size = if self.is_locked { self.intake.room().min(LARGEST_PAGE) } else { 1 };
+        loop {
+            if self.intake.room() == 0 || self.is_locked && self.passed >= PASSES_UNDER_LOCK {
+                return Ok(Stop::More);
+            }
+            let (page, is_last) = self.page(name, stretch, size, now / 1000)?;
+            let is_all_later = page.len() == LARGEST_PAGE && page.iter().all(|job| job.available_at > now / 1000);
+            for job in page {
+                let id = job.id;
+                match self.consider(job, now)? {
+                    Step::Next => {}
+                    Step::Stop => return Ok(Stop::More),
+                    Step::Park(reason @ Reason::Gate(_), until) if stretch.reason.as_ref() == Some(&reason) => {
+                        frontier.park(reason, id, stretch.last, until.max(now + 1));
+                        stretch.first = i64::MAX;
+                        return Ok(Stop::Empty);
+                    }
+                    Step::Park(reason, until) => {
+                        self.passed += 1;
+                        frontier.park(reason, id, id, until.max(now + 1));
+                    }
+                }
+                stretch.first = id + 1;
+            }
+            if is_last {
+                stretch.first = stretch.reason.as_ref().map_or(stretch.first, |_| i64::MAX);
+                return Ok(Stop::Empty);
+            }
+            if is_all_later && !self.is_locked {
+                self.jump(name, frontier, stretch, now / 1000)?;
+            }
+            size =
+                (size * 4).min(if self.is_locked { self.intake.room().clamp(64, LARGEST_PAGE) } else { LARGEST_PAGE });
+        }
+    }
+
+    /// The next jobs of a stretch, with payloads for those that are ready, and whether they are its last.
+    fn page(&self, name: &Name, stretch: &Stretch, size: usize, now: i64) -> Result<(Vec<Job>, bool)> {
+        // In a few sizes only, so that the statements stay prepared: SQLite would plan a bound limit afresh each time.
+        let size = if size <= 16 { size } else { 1 << size.ilog2() };
+        let sql = [
+            self.scanner.reading.as_str(),
+            itoa::Buffer::new().format(size),
+            if self.is_locked { &self.scanner.locking } else { "" },
+        ]
+        .concat();
+        let params = [
+            Param::Text(name),
+            stretch.first.into(),
+            stretch.last.into(),
+            now.into(),
+            (now - self.queue.retry_after).into(),
+        ];
+        let (mut page, mut bytes) = (Vec::with_capacity(size), 0);
+        self.queue.db.query(&sql, &params, &mut |row| {
+            bytes += page.push_mut(read_job(row, name.clone())).payload.len();
+            Ok(bytes < LARGEST_PAGE_BYTES)
+        })?;
+        let is_last = page.len() < size && bytes < LARGEST_PAGE_BYTES;
+        Ok((page, is_last))
+    }
+
+    fn consider(&mut self, mut job: Job, now: i64) -> Result<Step> {
+        let (id, block) = (job.id, Reason::block(job.id));
+        if self.ours.contains(&id) {
+            return Ok(Step::Next);
+        }
+        match job.reserved_at {
+            Some(since) if since > now / 1000 - self.queue.retry_after || since > 0 && self.has_owner(&job)? => {
+                return Ok(Step::Park(Reason::Reserved(block), now + if self.scanner.patient { 50 } else { 1000 }));
+            }
+            None if job.available_at > now / 1000 => {
+                let reason = if self.is_retry(&job)? { Reason::Retry(block) } else { Reason::Later(block) };
+                return Ok(Step::Park(reason, job.available_at.saturating_mul(1000)));
+            }
+            _ => {}
+        }
+        let attempt = job.attempts + 1;
+        let answer = match self.is_locked {
+            true => {
+                job.is_spent = matches!(job.attempts, 127 | 255 | 32_767 | 65_535) && !self.can_count(&job)?;
+                self.intake.offer(job)?
+            }
+            false => self.intake.objection(&job)?.map_or(Answer::Full, Answer::Held),
+        };
+        Ok(match answer {
+            Answer::Full => Step::Stop,
+            Answer::Held(Hold::NoHandler) => Step::Park(Reason::NoHandler, i64::MAX),
+            Answer::Held(Hold::Gate { name, until }) => Step::Park(Reason::Gate(name), until),
+            taken => {
+                self.reserved.extend(matches!(taken, Answer::Reserve).then_some((id, attempt)));
+                self.ours.insert(id);
+                Step::Next
+            }
+        })
+    }
+
+    /// A job of one of our workers is free only once that worker has been reaped, however old its reservation.
+    fn has_owner(&self, job: &Job) -> Result<bool> {
+        Ok(self.queue.read_workers(None)?.iter().any(|worker| worker.jobs.contains(&(job.id, job.attempts))))
+    }
+
+    fn is_retry(&mut self, job: &Job) -> Result<bool> {
+        if job.attempts == 0 && self.scanner.patient && self.released_until.is_none() {
+            self.released_until = Some(self.queue.released_until()?);
+        }
+        Ok(job.attempts > 0 || self.released_until.is_some_and(|until| job.available_at <= until))
+    }
+
+    /// Older apps have a narrow `attempts`, and a row at its limit would fail every claim that included it.
+    fn can_count(&self, job: &Job) -> Result<bool> {
+        let (db, mut fits) = (&self.queue.db, false);
+        let sql = format!("update {} set attempts = attempts + 1 where id = ?1", self.queue.jobs.quoted);
+        let _undone: Result<()> = db.savepoint(|| {
+            fits = db.execute(&sql, &[job.id.into()])? > 0;
+            bail!("only a trial")
+        })?;
+        Ok(fits)
+    }
+
+    /// With the indexes of `migrate`, skips straight to the first job whose time has come.
+    fn jump(&mut self, name: &Name, frontier: &mut Frontier, stretch: &mut Stretch, now: i64) -> Result<()> {
+        let SqlQueue { db, jobs, .. } = self.queue;
+        if self.scanner.has_indexes.is_none() {
+            let found = self
+                .queue
+                .claim_indexes()
+                .iter()
+                .map(|(index, _)| db.has_index(&jobs.name, index))
+                .collect::<Result<Vec<_>>>()?;
+            self.scanner.has_indexes = Some(!self.scanner.patient && !found.contains(&false));
+        }
+        if self.scanner.has_indexes != Some(true) {
+            return Ok(());
+        }
+        let (table, delayed) = (&jobs.quoted, "queue = ?1 and available_at > created_at");
+        // `id + 0` keeps the planner from walking the primary key in search of the minimum.
+        let sql = format!(
+            "select (select min(id) from {table} where queue = ?1 and available_at <= created_at and id >= ?2), \
+             (select min(id + 0) from {table} where {delayed} and available_at <= ?3 and id + 0 >= ?2), \
+             (select max(id) + 1 from {table}), (select min(available_at) from {table} where {delayed} and available_at > ?3)"
+        );
+        let found = db.row(&sql, &[Param::Text(name), stretch.first.into(), now.into()], |row| {
+            [0, 1, 2, 3].map(|index| row.cell(index).as_int())
+        })?;
+        if let Some([ready, due, end, Some(wake_at)]) = found
+            && let Some(target) = [ready, due, end].into_iter().flatten().min().filter(|target| *target > stretch.first)
+        {
+            frontier.park(
+                Reason::Later(Reason::block(stretch.first)),
+                stretch.first,
+                target - 1,
+                wake_at.saturating_mul(1000),
+            );
+            stretch.first = target;
+        }
+        Ok(())
+    }
+}

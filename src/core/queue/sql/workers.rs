@@ -1,0 +1,106 @@
+//! `claimtag_workers`: who holds which jobs. Laravel's table has no column for that.
+
+use super::SqlQueue;
+use super::settle::{Guard, by_attempts};
+use crate::core::db::Param;
+use crate::core::queue::{RESERVATION_LEAD, WorkerRecord};
+use anyhow::Result;
+
+impl SqlQueue {
+    /// All workers of this table, or the one of this id, whose row is then locked.
+    pub(super) fn read_workers(&self, id: Option<&str>) -> Result<Vec<WorkerRecord>> {
+        let one = id.map(|_| format!(" and id = ?2{}", self.db.dialect().for_update())).unwrap_or_default();
+        let sql = format!(
+            "select id, name, host, pid, queues, slots, started_at, seen_at, jobs from {} where jobs_table = ?1{one}",
+            self.workers.quoted
+        );
+        self.workers.rows(&sql, &[(&self.jobs.name).into(), id.into()], |row| WorkerRecord {
+            id: row.text(0),
+            name: row.text(1),
+            host: row.text(2),
+            pid: row.int(3),
+            queues: row.text(4),
+            slots: row.int(5),
+            started_at: row.int(6),
+            seen_at: row.int(7),
+            jobs: serde_json::from_str(&row.text(8)).unwrap_or_default(),
+        })
+    }
+
+    /// The statement for `write_worker`. It restores a row that was reaped.
+    pub(super) fn worker_upsert(&self) -> String {
+        self.workers.upsert(
+            &["id", "jobs_table", "name", "host", "pid", "slots", "started_at", "queues", "seen_at", "turn", "jobs"],
+            7,
+        )
+    }
+
+    pub(super) fn write_worker(
+        &self,
+        upsert: &str,
+        worker: &WorkerRecord,
+        jobs: &[(i64, u32)],
+        turn: i64,
+    ) -> Result<()> {
+        let WorkerRecord { id, name, host, pid, slots, started_at, queues, .. } = worker;
+        let jobs = serde_json::to_string(jobs)?;
+        let texts = [id, &self.jobs.name, name, host].map(Param::from);
+        let rest = [
+            (*pid).into(),
+            (*slots).into(),
+            (*started_at).into(),
+            queues.into(),
+            self.db.now().into(),
+            turn.into(),
+            (&jobs).into(),
+        ];
+        self.db.send(upsert, &[&texts[..], &rest].concat())
+    }
+
+    pub(super) fn last_turn(&self, worker: &str) -> Result<Option<i64>> {
+        self.db.number(
+            &format!("select turn from {} where id = ?1{}", self.workers.quoted, self.db.dialect().for_update()),
+            &[worker.into()],
+        )
+    }
+
+    pub(super) fn delete_worker(&self, id: &str) -> Result<()> {
+        self.db.execute(&format!("delete from {} where id = ?1", self.workers.quoted), &[id.into()]).map(drop)
+    }
+
+    pub(super) fn expire_worker(&self, worker: &WorkerRecord) -> Result<()> {
+        if self.read_workers(Some(&worker.id))?.first() == Some(worker) {
+            self.date_reservations(&worker.jobs, 0)?;
+            self.delete_worker(&worker.id)?;
+            self.db.notify()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn renew_worker(&self, id: &str) -> Result<Vec<i64>> {
+        // Jobs first and then the worker's row, as in a turn, so that the two cannot deadlock.
+        let Some(worker) = self.read_workers(None)?.into_iter().find(|worker| worker.id == id) else {
+            anyhow::bail!("this worker was taken for dead")
+        };
+        let lost = self.date_reservations(&worker.jobs, self.db.now() + RESERVATION_LEAD)?;
+        self.db.send(
+            &format!("update {} set seen_at = ?2 where id = ?1", self.workers.quoted),
+            &[id.into(), self.db.now().into()],
+        )?;
+        Ok(lost)
+    }
+
+    /// Sets `reserved_at` of those of `jobs` that are still reserved for that attempt, and returns the others.
+    fn date_reservations(&self, jobs: &[(i64, u32)], time: i64) -> Result<Vec<i64>> {
+        let mut lost = Vec::new();
+        for (attempts, ids) in by_attempts(jobs.iter().copied()) {
+            let held = self.still_held(&ids, attempts, Guard::Reserved)?;
+            if !held.is_empty() {
+                let sql = format!("update {} set reserved_at = ?3 where {{ids}}", self.jobs.quoted);
+                self.for_ids(&sql, &held, &[time.into()], |sql, params| self.db.send(sql, params))?;
+            }
+            lost.extend(ids.into_iter().filter(|id| held.binary_search(id).is_err()));
+        }
+        Ok(lost)
+    }
+}
