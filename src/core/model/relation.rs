@@ -48,7 +48,7 @@ impl Relation {
             (_, RelationKind::BelongsTo) => format!("foreign_key = \"{}\"", self.local),
             _ => format!("foreign_key = \"{remote}\""),
         };
-        format!("{{ {} = \"{}\", {detail} }}", snake(&format!("{:?}", self.kind)), self.model)
+        format!("{{ {} = \"{}\", {detail} }}", self.kind.name(), self.model)
     }
 }
 

@@ -33,7 +33,7 @@ pub enum Data {
 }
 
 /// One step of a path into [`Data`].
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub enum Step {
     Index(i64),
@@ -140,27 +140,30 @@ impl Data {
         }
     }
 
+    /// What is directly inside a list or a map. The keys of a PHP array can be numbers.
+    pub fn members(&self) -> impl Iterator<Item = (Step, &Self)> {
+        let items = if let Self::List(items) = self { &items[..] } else { &[] };
+        let is_object = self.fields().first().is_some_and(|(name, _)| name == "@class");
+        let step = move |name: &Name| match ArrayKey::from_text(name) {
+            ArrayKey::Int(index) if !is_object => Step::Index(index),
+            _ => Step::Name(name.clone()),
+        };
+        (0..).map(Step::Index).zip(items).chain(self.fields().iter().map(move |(name, value)| (step(name), value)))
+    }
+
     /// Visits this value and all inside it, each with its path.
     pub fn walk<'d>(&'d self, path: &mut Vec<Step>, visit: &mut impl FnMut(&[Step], &'d Self)) {
         visit(path, self);
-        let mut descend = |step, data: &'d Self| {
+        for (step, member) in self.members() {
             path.push(step);
-            data.walk(path, visit);
+            member.walk(path, visit);
             path.pop();
-        };
-        match self {
-            Self::List(items) => (0..).zip(items).for_each(|(index, item)| descend(Step::Index(index), item)),
-            Self::Map(fields) => {
-                let is_object = fields.first().is_some_and(|(name, _)| name == "@class");
-                for (name, value) in fields {
-                    match ArrayKey::from_text(name) {
-                        ArrayKey::Int(index) if !is_object => descend(Step::Index(index), value),
-                        _ => descend(Step::Name(name.clone()), value),
-                    }
-                }
-            }
-            _ => {}
         }
+    }
+
+    /// Whether this is a whole Eloquent model, serialized with its columns.
+    pub fn is_model(&self) -> bool {
+        ["@class", "attributes", "original", "exists"].iter().all(|name| self.get(name).is_some())
     }
 
     /// Visits every place in this value that holds a tag.

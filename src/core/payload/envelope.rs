@@ -82,6 +82,9 @@ pub struct Extras {
     /// The batch that the job is a callback of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback_of: Option<CompactString>,
+    /// `dispatch --wait` is watching for its end.
+    #[serde(rename = "awaited", skip_serializing_if = "std::ops::Not::not")]
+    pub is_awaited: bool,
     /// The extras of the links that follow.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<Extras>,

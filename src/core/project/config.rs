@@ -92,7 +92,14 @@ impl Config {
         if !root.join(CONFIG_FILE).exists() {
             return Ok(Self::default());
         }
-        let file = TomlFile::read(root, Path::new(CONFIG_FILE))?;
+        Self::parse(&TomlFile::read(root, Path::new(CONFIG_FILE))?)
+    }
+
+    pub fn from_text(text: &str) -> Result<Self> {
+        Self::parse(&TomlFile::new(CONFIG_FILE.into(), text.into()))
+    }
+
+    fn parse(file: &TomlFile) -> Result<Self> {
         let config: Self = file.parse()?;
         for (model, settings) in &config.models {
             if let Some((name, _)) = settings.relations.iter().find(|(_, relation)| relation.kinds().count() != 1) {
@@ -114,6 +121,12 @@ impl Config {
             supervisor.check().map_err(|(key, problem)| file.error(&["supervisors", name, key], problem))?;
         }
         Ok(config)
+    }
+}
+
+impl RelationKind {
+    pub fn name(self) -> &'static str {
+        ["has_one", "has_many", "belongs_to", "belongs_to_many", "morph_one", "morph_many", "morph_to"][self as usize]
     }
 }
 

@@ -106,6 +106,12 @@ impl Project {
         self.config.connection.as_deref().or(laravel.filter(|name| *name != "sync")).unwrap_or("database")
     }
 
+    /// `emails`, or `redis:emails`. A colon that follows no connection's name is part of the queue's.
+    pub fn split_queue<'t>(&self, text: &'t str) -> (Option<&'t str>, &'t str) {
+        let named = text.split_once(':').filter(|(connection, _)| self.connection(Some(connection)).is_ok());
+        named.map_or((None, text), |(connection, queue)| (Some(connection), queue))
+    }
+
     pub fn connection_names(&self) -> Vec<&str> {
         let mut names = vec![self.default_connection()];
         for name in self.config.connections.keys() {
@@ -168,6 +174,22 @@ impl Project {
             }
             app => app.as_ref().map(Cow::Borrowed),
         })
+    }
+
+    /// Where the settings that the booted app reports differ from those that this worker is using.
+    pub fn disagreements(&self, connection: &Connection, reported: &serde_json::Value) -> Result<Vec<String>> {
+        let Some(mut app) = self.laravel_for(&connection.name)?.map(Cow::into_owned) else { return Ok(Vec::new()) };
+        app.database = self.main_database()?.location;
+        let retry_after = connection.retry_after.as_secs();
+        if connection.location.dialect().is_some() {
+            app.queue_database = Some(connection.location.clone()).filter(|location| *location != app.database);
+            app.queue_table = format!("{}{}", connection.prefix, connection.table);
+            (app.database_queue, app.database_retry_after) = (connection.default_queue.clone(), retry_after);
+        } else {
+            (app.redis, app.redis_prefix) = (connection.location.clone(), connection.prefix.clone());
+            (app.redis_queue, app.redis_retry_after) = (connection.default_queue.clone(), retry_after);
+        }
+        Ok(app.disagreements(reported))
     }
 
     fn locate(&self, text: &str, key: &str) -> Result<Location> {

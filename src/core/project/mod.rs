@@ -105,8 +105,9 @@ impl Project {
         self.laravel.as_ref().map_or("UTC", |laravel| &laravel.timezone)
     }
 
-    /// A path as the user would type it from the root.
-    pub fn relative<'p>(&self, path: &'p Path) -> &'p Path {
-        path.strip_prefix(&self.root).unwrap_or(path)
+    /// The source of one of the Laravel app's own classes, where it is in its usual place.
+    pub fn php_source(&self, class: &str) -> Option<String> {
+        let name = class.strip_prefix(r"App\").filter(|name| name.split('\\').all(names::is_identifier))?;
+        std::fs::read_to_string(self.root.join(format!("app/{}.php", name.replace('\\', "/")))).ok()
     }
 }

@@ -56,6 +56,15 @@ impl BatchState {
         self.pending <= 0 && self.cancelled_at.is_none()
     }
 
+    pub fn status(&self) -> &'static str {
+        match self {
+            _ if self.cancelled_at.is_some() => "cancelled",
+            _ if self.has_succeeded() => "succeeded",
+            _ if self.is_at_rest() => "failed",
+            _ => "running",
+        }
+    }
+
     pub fn apply(&mut self, step: BatchStep, now: Seconds) {
         match step {
             BatchStep::Added(count) => (self.total, self.pending) = (self.total + count, self.pending + count),

@@ -1,0 +1,311 @@
+//! `queue:failed`, `queue:retry`, `queue:forget`, `queue:flush` and `queue:prune-failed`.
+
+use super::console::{clean, counted};
+use super::flags::{Filters, hours_ago};
+use super::{Console, Exit};
+use crate::core::db::Access;
+use crate::core::manage::{self, Filter, Retried, job_name};
+use crate::core::payload::Envelope;
+use crate::core::project::Project;
+use crate::core::queue::Store;
+use crate::core::queue::books::{FailedJob, FailedSearch};
+use crate::core::rules::exception;
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use console::{Style, style};
+use serde_json::json;
+use std::io::Write;
+
+/// List the failed jobs, newest first, or show one
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  claimtag queue:failed --group\n  claimtag queue:failed --job ShipOrder --since 2h"
+)]
+pub struct Failed {
+    /// Show the whole error of this job
+    #[arg(conflicts_with = "group")]
+    uuid: Option<String>,
+    /// Count them by job and cause
+    #[arg(long)]
+    group: bool,
+    /// Stop after this many
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+/// Put failed jobs back on their queues
+#[derive(Args)]
+#[command(after_help = "Examples:\n  claimtag queue:retry all\n  claimtag queue:retry --error 'connection refused'")]
+pub struct Retry {
+    /// Their uuids, or `all`
+    #[arg(value_name = "UUID")]
+    uuids: Vec<String>,
+    /// A range of the table's own ids, such as 1-5
+    #[arg(long, value_name = "FROM-TO", value_parser = range)]
+    range: Vec<(i64, i64)>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+/// Delete some failed jobs
+#[derive(Args)]
+#[command(after_help = "Example:\n  claimtag queue:forget --model Order:6")]
+pub struct Forget {
+    /// Their uuids
+    #[arg(value_name = "UUID")]
+    uuids: Vec<String>,
+    /// Do not ask first
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+/// Delete all failed jobs
+#[derive(Args)]
+#[command(after_help = "Example:\n  claimtag queue:flush --hours=48")]
+pub struct Flush {
+    /// Keep those of the last so many hours
+    #[arg(long)]
+    hours: Option<u32>,
+    /// Do not ask first
+    #[arg(long)]
+    force: bool,
+}
+
+/// Delete old failed jobs
+#[derive(Args)]
+#[command(after_help = "Example:\n  claimtag queue:prune-failed --hours=168")]
+pub struct Prune {
+    /// Keep those of the last so many hours
+    #[arg(long, default_value_t = 24)]
+    hours: u32,
+    /// Do not ask first
+    #[arg(long)]
+    force: bool,
+}
+
+fn range(text: &str) -> Result<(i64, i64)> {
+    text.split_once('-')
+        .and_then(|(first, last)| first.parse().ok().zip(last.parse().ok()))
+        .context("write two ids, such as 1-5")
+}
+
+fn to_json(job: &FailedJob, error: &str) -> serde_json::Value {
+    let envelope = Envelope::parse(&job.payload).ok();
+    json!({"id": job.uuid, "connection": job.connection, "queue": job.queue, "class": job_name(envelope.as_ref()), "failed_at": job.failed_at, "error": error})
+}
+
+fn write_line(job: &FailedJob, out: &mut Console) -> Result<()> {
+    let place = format!(
+        "{}  {}@{} {}",
+        job.uuid,
+        job.connection,
+        job.queue,
+        job_name(Envelope::parse(&job.payload).ok().as_ref())
+    );
+    Ok(writeln!(out, "  {} {}", style(clean(&job.failed_at)).dim(), clean(&place))?)
+}
+
+fn unknown(uuid: &str) -> Exit {
+    tracing::error!("no failed job matches the ID {uuid}: `claimtag queue:failed` lists them");
+    Exit::Failure
+}
+
+impl Failed {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
+        let (store, filter) = (Store::open(project, None, Access::Read)?, Filter::from(self.filters));
+        if let Some(uuid) = &self.uuid {
+            let Some(job) = store.books.failed.find(uuid)? else { return Ok(unknown(uuid)) };
+            if out.json {
+                out.write_json(&to_json(&job, &job.error))?;
+            } else {
+                write_line(&job, out)?;
+                out.block(4, &job.error, &Style::new())?;
+            }
+            return Ok(Exit::Success);
+        }
+        let mut count = 0;
+        if self.group {
+            for group in manage::group_failed(project, &store, &filter)?
+                .iter()
+                .take(self.limit.map_or(usize::MAX, |limit| limit as usize))
+            {
+                count += 1;
+                if out.json {
+                    out.json_item(group)?;
+                } else {
+                    out.detail(&group.job, style(counted(group.count, "job", "jobs")).bold())?;
+                    out.block(
+                        4,
+                        &format!("{}\nlatest: {} at {}", group.cause, group.id, group.failed_at),
+                        &Style::new().dim(),
+                    )?;
+                }
+            }
+        } else {
+            manage::each_failed(project, &store, &filter, &FailedSearch::default(), |job| {
+                if out.json {
+                    out.json_item(&to_json(&job, job.error.lines().next().unwrap_or_default()))?;
+                } else {
+                    write_line(&job, out)?;
+                    let message = exception::split(&job.error).1;
+                    out.block(4, &message[..message.floor_char_boundary(300)], &Style::new().dim())?;
+                }
+                count += 1;
+                Ok(Some(count) != self.limit)
+            })?;
+        }
+        out.end_listing(count, "No failed jobs found.")
+    }
+}
+
+/// Prints each job that is retried, and then how it went.
+#[derive(Default)]
+pub struct RetryReport {
+    retried: u64,
+    duplicates: u64,
+}
+
+impl RetryReport {
+    /// A reader that has gone away must not leave the rest unretried.
+    pub fn add(&mut self, job: &FailedJob, result: Retried, out: &mut Console) -> Result<()> {
+        if self.retried + self.duplicates == 0 {
+            let _ = out.info("Pushing failed queue jobs back onto the queue.");
+        }
+        let word =
+            if result == Retried::Queued { style("DONE").green().bold() } else { style("DUPLICATE").yellow().bold() };
+        *(if result == Retried::Queued { &mut self.retried } else { &mut self.duplicates }) += 1;
+        if !out.json && !out.quiet {
+            let _ = out.detail(&job.uuid, word);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, out: &mut Console) -> Result<()> {
+        if self.duplicates > 0 {
+            tracing::warn!(
+                "{} stayed among the failed, being unique and already queued",
+                counted(self.duplicates, "job", "jobs")
+            );
+        }
+        match self.retried + self.duplicates {
+            _ if out.json => out.write_json(&json!({"retried": self.retried, "duplicates": self.duplicates})),
+            0 => out.info("No retryable jobs found."),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Retry {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
+        let filter = Filter::from(self.filters);
+        let is_all = self.uuids == ["all"] || self.uuids.is_empty() && self.range.is_empty();
+        ensure!(
+            !is_all || !self.uuids.is_empty() || filter != Filter::default(),
+            "say which jobs to retry: give uuids, a filter such as --job, or `all`"
+        );
+        let store = Store::open(project, None, Access::Write)?;
+        let (mut report, mut exit) = (RetryReport::default(), Exit::Success);
+        let mut searches: Vec<_> = self
+            .range
+            .iter()
+            .map(|(first, last)| FailedSearch { min_id: Some(*first), max_id: Some(*last), ..FailedSearch::default() })
+            .collect();
+        searches.extend(is_all.then(FailedSearch::default));
+        for uuid in self.uuids.iter().filter(|_| !is_all) {
+            match store.books.failed.find(uuid)? {
+                Some(_) => searches.push(FailedSearch { uuid: Some(uuid), ..FailedSearch::default() }),
+                None => exit = unknown(uuid),
+            }
+        }
+        for search in &searches {
+            manage::retry_failed(project, &store, &filter, search, |job, result| report.add(job, result, out))?;
+        }
+        report.finish(out).map(|()| exit)
+    }
+}
+
+/// Asks, if need be, and deletes. `None` if the answer was no.
+fn delete(
+    project: &Project,
+    store: &Store,
+    filter: &Filter,
+    search: &FailedSearch,
+    force: bool,
+    out: &mut Console,
+) -> Result<Option<u64>> {
+    let count = || {
+        let mut count = 0;
+        manage::each_failed(project, store, filter, search, |_| {
+            count += 1;
+            Ok(true)
+        })
+        .map(|()| count)
+    };
+    out.confirm(force, "failed jobs", count)?.then(|| manage::forget_failed(project, store, filter, search)).transpose()
+}
+
+impl Forget {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
+        let filter = Filter::from(self.filters);
+        ensure!(
+            !self.uuids.is_empty() || filter != Filter::default(),
+            "say which jobs to forget: give uuids or a filter such as --job; `queue:flush` deletes all"
+        );
+        let store = Store::open(project, None, Access::Write)?;
+        let (mut deleted, mut exit) = (0, Exit::Success);
+        for uuid in self.uuids.iter().map(|uuid| Some(uuid.as_str())).chain(self.uuids.is_empty().then_some(None)) {
+            match (
+                delete(project, &store, &filter, &FailedSearch { uuid, ..FailedSearch::default() }, self.force, out)?,
+                uuid,
+            ) {
+                (None, _) => return Ok(Exit::Failure),
+                (Some(0), Some(uuid)) => exit = unknown(uuid),
+                (Some(count), _) => deleted += count,
+            }
+        }
+        if deleted > 0 || exit == Exit::Success || out.json {
+            let sentence = if deleted == 1 {
+                "Failed job deleted successfully.".into()
+            } else {
+                format!("{deleted} failed jobs deleted.")
+            };
+            out.outcome(sentence, &json!({"deleted": deleted}))?;
+        }
+        Ok(exit)
+    }
+}
+
+fn delete_older(
+    project: &Project,
+    hours: Option<u32>,
+    force: bool,
+    out: &mut Console,
+    sentence: impl FnOnce(u64) -> String,
+) -> Result<Exit> {
+    let store = Store::open(project, None, Access::Write)?;
+    let search =
+        FailedSearch { before: hours.map(|hours| hours_ago(store.books.db().now(), hours)), ..FailedSearch::default() };
+    let Some(deleted) = delete(project, &store, &Filter::default(), &search, force, out)? else {
+        return Ok(Exit::Failure);
+    };
+    out.outcome(sentence(deleted), &json!({"deleted": deleted})).map(|()| Exit::Success)
+}
+
+impl Flush {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
+        delete_older(project, self.hours, self.force, out, |_| match self.hours {
+            Some(hours) => format!("All jobs that failed more than {hours} hours ago have been deleted successfully."),
+            None => "All failed jobs deleted successfully.".into(),
+        })
+    }
+}
+
+impl Prune {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
+        delete_older(project, Some(self.hours), self.force, out, |deleted| format!("{deleted} entries deleted."))
+    }
+}

@@ -1,0 +1,44 @@
+//! `migrate`.
+
+use super::{Console, Exit};
+use crate::core::db::{Access, Dialect};
+use crate::core::project::Project;
+use crate::core::queue::Store;
+use anyhow::{Result, ensure};
+use clap::Args;
+
+/// Create the queue's tables, and the indexes that keep claims quick
+#[derive(Args)]
+#[command(after_help = "Example:\n  claimtag migrate --wal")]
+pub struct Migrate {
+    /// Also switch SQLite files to the write-ahead log, which is much faster and lets readers work beside a writer
+    #[arg(long)]
+    wal: bool,
+}
+
+impl Migrate {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
+        let (mut indexes, mut switched, mut locations) =
+            (Vec::new(), Vec::new(), vec![project.main_database()?.location]);
+        for name in project.connection_names() {
+            let store = Store::open(project, Some(name), Access::Create)?;
+            indexes.extend(store.queue.add_indexes()?);
+            locations.push(store.connection.location);
+        }
+        for location in locations.iter().filter(|location| self.wal && location.dialect() == Some(Dialect::Sqlite)) {
+            let db = project.open(location, Access::Write)?;
+            let mode = |sql| db.row(sql, &[], |row| row.text(0)).map(Option::unwrap_or_default);
+            if mode("pragma journal_mode")? != "wal" {
+                ensure!(
+                    mode("pragma journal_mode = wal")? == "wal",
+                    "{location} cannot use WAL: its file system must support shared memory"
+                );
+                switched.push(location.to_string());
+            }
+        }
+        let mut sentence = String::from("The queue's tables are in place.");
+        sentence.extend(indexes.iter().map(|index| format!(" Added the index [{index}].")));
+        sentence.extend(switched.iter().map(|file| format!(" Switched [{file}] to WAL.")));
+        out.outcome(sentence, &serde_json::json!({"indexes": indexes, "wal": switched})).map(|()| Exit::Success)
+    }
+}

@@ -1,0 +1,156 @@
+//! The command line: a file per command or family of commands.
+
+mod batch;
+mod completions;
+mod console;
+mod control;
+mod dispatch;
+mod failed;
+mod flags;
+mod inspect;
+mod laravel_models;
+mod list;
+mod make_job;
+mod migrate;
+mod overview;
+mod work;
+
+use crate::core::project::Project;
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use console::Console;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Exit {
+    Success = 0,
+    /// A job failed for good, or a check found a problem.
+    Failure = 1,
+    Error = 2,
+}
+
+impl Exit {
+    fn failure_if(has_failed: bool) -> Self {
+        if has_failed { Self::Failure } else { Self::Success }
+    }
+}
+
+/// An artisan-style job queue. A job carries a claim tag for a database row, and gets the row as it is when it runs.
+#[derive(Parser)]
+#[command(name = "claimtag", version, after_help = "Example:\n  claimtag make:job ShipOrder --model order:Order")]
+pub struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// Start in this folder
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    directory: Option<PathBuf>,
+    /// The main database: a SQLite file or a URL [env: CLAIMTAG_DATABASE]
+    #[arg(long, value_name = "PATH|URL", global = true)]
+    database: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print only results and failures
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// Print more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// Print no colour
+    #[arg(long, global = true)]
+    no_ansi: bool,
+    /// Ask no questions
+    #[arg(short, long, global = true)]
+    no_interaction: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Completions),
+    Dispatch(dispatch::Dispatch),
+    Migrate(migrate::Migrate),
+    #[command(name = "batch:cancel")]
+    BatchCancel(batch::Cancel),
+    #[command(name = "batch:list")]
+    BatchList(batch::List),
+    #[command(name = "batch:show")]
+    BatchShow(batch::Show),
+    #[command(name = "batch:wait")]
+    BatchWait(batch::Wait),
+    #[command(name = "laravel:models")]
+    LaravelModels(laravel_models::LaravelModels),
+    #[command(name = "make:job")]
+    MakeJob(make_job::MakeJob),
+    #[command(name = "payload:inspect")]
+    Inspect(inspect::Inspect),
+    #[command(name = "queue:cancel")]
+    Cancel(control::Cancel),
+    #[command(name = "queue:clear")]
+    Clear(list::Clear),
+    #[command(name = "queue:failed")]
+    Failed(failed::Failed),
+    #[command(name = "queue:flush")]
+    Flush(failed::Flush),
+    #[command(name = "queue:forget")]
+    Forget(failed::Forget),
+    #[command(name = "queue:list")]
+    List(list::List),
+    #[command(name = "queue:pause")]
+    Pause(control::Pause),
+    #[command(name = "queue:prune-batches")]
+    PruneBatches(batch::Prune),
+    #[command(name = "queue:prune-failed")]
+    PruneFailed(failed::Prune),
+    #[command(name = "queue:restart")]
+    Restart(control::Restart),
+    #[command(name = "queue:resume", alias = "queue:continue")]
+    Resume(control::Resume),
+    #[command(name = "queue:retry")]
+    Retry(failed::Retry),
+    #[command(name = "queue:retry-batch")]
+    RetryBatch(batch::Retry),
+    #[command(name = "queue:work")]
+    Work(work::Work),
+}
+
+pub fn run() -> Result<Exit> {
+    let Cli { global, command } = Cli::parse();
+    let mut console = Console::new(&global);
+    let project = || Project::find(global.directory.as_deref(), global.database.as_deref());
+    let out = &mut console;
+    let exit = match command {
+        None => overview::run(out),
+        Some(Command::Completions(command)) => command.run(project, out),
+        Some(Command::Dispatch(command)) => command.run(project()?, out),
+        Some(Command::Migrate(command)) => command.run(&project()?, out),
+        Some(Command::BatchCancel(command)) => command.run(&project()?, out),
+        Some(Command::BatchList(command)) => command.run(&project()?, out),
+        Some(Command::BatchShow(command)) => command.run(&project()?, out),
+        Some(Command::BatchWait(command)) => command.run(&project()?, out),
+        Some(Command::LaravelModels(command)) => command.run(project, out),
+        Some(Command::MakeJob(command)) => command.run(project()?, out),
+        Some(Command::Inspect(command)) => command.run(project()?, out),
+        Some(Command::Cancel(command)) => command.run(&project()?, out),
+        Some(Command::Clear(command)) => command.run(&project()?, out),
+        Some(Command::Failed(command)) => command.run(&project()?, out),
+        Some(Command::Flush(command)) => command.run(&project()?, out),
+        Some(Command::Forget(command)) => command.run(&project()?, out),
+        Some(Command::List(command)) => command.run(&project()?, out),
+        Some(Command::Pause(command)) => command.run(&project()?, out),
+        Some(Command::PruneBatches(command)) => command.run(&project()?, out),
+        Some(Command::PruneFailed(command)) => command.run(&project()?, out),
+        Some(Command::Restart(command)) => command.run(&project()?, out),
+        Some(Command::Resume(command)) => command.run(&project()?, out),
+        Some(Command::Retry(command)) => command.run(&project()?, out),
+        Some(Command::RetryBatch(command)) => command.run(&project()?, out),
+        Some(Command::Work(command)) => command.run(project()?, out),
+    };
+    console.finish(exit)
+}

@@ -1,0 +1,51 @@
+//! A bare `claimtag`: the commands by group.
+
+use super::{Cli, Console, Exit};
+use anyhow::Result;
+use clap::CommandFactory;
+use console::style;
+use std::io::Write;
+
+pub fn run(out: &mut Console) -> Result<Exit> {
+    let cli = Cli::command();
+    let mut commands: Vec<_> = cli
+        .get_subcommands()
+        .map(|command| (command.get_name(), command.get_about().unwrap_or_default().to_string()))
+        .collect();
+    commands.sort_by_key(|(name, _)| (name.contains(':'), *name));
+    if out.json {
+        commands
+            .iter()
+            .try_for_each(|(name, about)| out.json_item(&serde_json::json!({"name": name, "description": about})))?;
+        return out.end_listing(commands.len() as u64, "");
+    }
+    let heading = |text| style(text).yellow();
+    writeln!(
+        out,
+        "claimtag {}\n\n{}\n  claimtag COMMAND [options] [arguments]\n\n{}",
+        style(env!("CARGO_PKG_VERSION")).green(),
+        heading("Usage:"),
+        heading("Options:")
+    )?;
+    for flag in cli.get_arguments() {
+        let names =
+            [flag.get_short().map(|short| format!("-{short}")), flag.get_long().map(|long| format!("--{long}"))];
+        let names = names.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        writeln!(out, "  {} {}", style(format!("{names:22}")).green(), flag.get_help().unwrap_or_default())?;
+    }
+    writeln!(
+        out,
+        "  {} Explain a command, with an example\n\n{}",
+        style(format!("{:22}", "-h, --help")).green(),
+        heading("Available commands:")
+    )?;
+    let mut last_group = None;
+    for (name, about) in &commands {
+        let group = name.split_once(':').map(|(group, _)| group);
+        if let Some(group) = group.filter(|_| std::mem::replace(&mut last_group, group) != group) {
+            writeln!(out, " {}", heading(group))?;
+        }
+        writeln!(out, "  {} {about}", style(format!("{name:22}")).green())?;
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,108 @@
+//! The unique and overlap locks of a job, under Laravel's keys.
+
+use crate::core::payload::{Body, Contents, Envelope, Lock};
+use crate::core::project::laravel::CacheStore;
+use crate::core::project::{JobFile, Project};
+use crate::core::queue::cache::{self, UNIQUE_PREFIX};
+use crate::core::queue::{Job, Search, Store};
+use anyhow::Result;
+use std::time::Duration;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Where a lock and its job are in different stores, time for a dispatcher that has the one to push the other.
+const PUSH_GRACE: Duration = Duration::from_secs(1);
+
+pub fn unique_key(project: &Project, class: &str, id: &str) -> String {
+    let separator = if project.laravel.as_ref().is_some_and(|app| app.major <= 10) { "" } else { ":" };
+    format!("{UNIQUE_PREFIX}{class}{separator}{id}")
+}
+
+/// The cache store that a PHP worker should free our lock in.
+pub fn store_name(project: &Project) -> &'static str {
+    match project.laravel.as_ref().map(|app| &app.cache) {
+        Some(CacheStore::Redis { .. }) => "redis",
+        Some(CacheStore::File { .. }) => "file",
+        _ => "database",
+    }
+}
+
+/// The lock that was taken when this job was dispatched.
+pub fn unique(project: &Project, file: &JobFile, envelope: &Envelope, contents: &Contents) -> Result<Option<Lock>> {
+    match (envelope.context.unique_lock(), &file.unique, &envelope.body) {
+        // Only Laravel before 12 takes a lock without saying so in the payload, and only it writes no `createdAt`.
+        (None, Some(key), Body::Command(_)) if envelope.created_at.is_none() => Ok(Some(Lock {
+            key: unique_key(project, &file.class, &key.id(&contents.args)?),
+            owner: contents.unique_owner.clone(),
+        })),
+        (lock, ..) => Ok(lock),
+    }
+}
+
+/// The lock that this job holds while it runs. Its owner outlasts a crash, so whoever recovers the job has it too.
+pub fn overlap(file: &JobFile, job: &Job, uuid: &str, contents: &Contents) -> Result<Option<Lock>> {
+    let Some(key) = &file.without_overlapping else { return Ok(None) };
+    let owner = format!("{}:{}", &uuid[..uuid.floor_char_boundary(64)], job.id);
+    Ok(Some(Lock { key: cache::overlap_key(&file.class, &key.id(&contents.args)?), owner: Some(owner) }))
+}
+
+fn is_ours(owner: &str) -> bool {
+    owner.len() == 36 && uuid::Uuid::try_parse(owner).is_ok()
+}
+
+/// The uuid of the queued job that owns a lock. Laravel's owners are random text, which its payloads repeat.
+pub fn job_of(store: &Store, owner: &str) -> Result<Option<String>> {
+    let mut found = None;
+    store.queue.each(&Search { containing: Some(owner), ..Search::default() }, &mut |job| {
+        let envelope = Envelope::parse(&job.payload)
+            .ok()
+            .filter(|it| it.context.unique_lock().is_some_and(|lock| lock.owner.as_deref() == Some(owner)));
+        found = envelope.map(|envelope| job.uuid(Some(&envelope)).to_string());
+        Ok(found.is_none())
+    })?;
+    Ok(found)
+}
+
+/// Frees a lock of ours whose job someone has deleted behind our back. Returns whether it did.
+pub fn free_if_stale(store: &Store, key: &str, owner: &str) -> Result<bool> {
+    let is_stale = || Ok::<_, anyhow::Error>(is_ours(owner) && job_of(store, owner)?.is_none());
+    if !is_stale()?
+        || !store.locks_are_atomic
+            && !{
+                std::thread::sleep(PUSH_GRACE);
+                is_stale()?
+            }
+    {
+        return Ok(false);
+    }
+    store.locks.unlock(&Lock { key: key.into(), owner: Some(owner.into()) }).map(|()| true)
+}
+
+/// The unique locks of ours under this prefix that no queued job owns, in one pass over the queue.
+pub fn stale(store: &Store, prefix: &str) -> Result<Vec<Lock>> {
+    let hash =
+        |lock: &Lock| lock.owner.as_deref().filter(|owner| is_ours(owner)).map(|owner| xxh3_64(owner.as_bytes()));
+    let mut owners = Vec::new();
+    store.locks.each_lock(prefix, &mut |lock| owners.extend(hash(&lock)))?;
+    owners.sort_unstable();
+    let mut has_job = vec![false; owners.len()];
+    for pass in 0..if store.locks_are_atomic { 1 } else { 2 } {
+        if !has_job.contains(&false) {
+            return Ok(Vec::new());
+        }
+        std::thread::sleep(PUSH_GRACE * pass);
+        store.queue.each(&Search { containing: Some(UNIQUE_PREFIX), ..Search::default() }, &mut |job| {
+            let owner = Envelope::parse(&job.payload).ok().and_then(|envelope| hash(&envelope.context.unique_lock()?));
+            owner
+                .and_then(|owner| owners.binary_search(&owner).ok())
+                .into_iter()
+                .for_each(|index| has_job[index] = true);
+            Ok(true)
+        })?;
+    }
+    let mut stale = Vec::new();
+    let is_stale = |lock: &Lock| {
+        hash(lock).and_then(|owner| owners.binary_search(&owner).ok()).is_some_and(|index| !has_job[index])
+    };
+    store.locks.each_lock(prefix, &mut |lock| stale.extend(Some(lock).filter(is_stale)))?;
+    Ok(stale)
+}

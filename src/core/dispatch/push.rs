@@ -1,0 +1,261 @@
+//! Takes the locks and stores the jobs, with their batch, in one transaction.
+
+use super::build::{Builder, Built, uuids};
+use super::source::Source;
+use super::values::{Resolver, Values};
+use super::{Plan, locks};
+use crate::core::clock;
+use crate::core::db::Access;
+use crate::core::model::Models;
+use crate::core::payload::{Keys, Name};
+use crate::core::project::{Connection, Project};
+use crate::core::queue::books::StoredCallback;
+use crate::core::queue::cache::FOREVER;
+use crate::core::queue::{NewJob, Store};
+use crate::core::rules::BatchStep;
+use anyhow::{Result, bail, ensure};
+use foldhash::HashSet;
+
+pub struct BatchRequest {
+    /// A new batch's name, or the id of one to add to.
+    pub name: String,
+    pub allow_failures: bool,
+    /// In the order of `Callback::ALL`.
+    pub callbacks: [Option<Plan>; 3],
+}
+
+#[derive(Default)]
+pub struct Dispatched {
+    pub queued: u64,
+    pub duplicates: u64,
+    /// Of the last job, or of the one in its way if that can be found.
+    pub uuid: Option<Name>,
+    pub batch: Option<String>,
+    /// The last lock that was in the way, and its owner.
+    blocked_by: Option<(String, String)>,
+}
+
+pub struct Dispatcher<'d> {
+    project: &'d Project,
+    plan: &'d Plan,
+    keys: Keys,
+    resolver: Resolver<'d>,
+    source: Source<'d>,
+    /// Checked already, so that a mistake is found before any file or table is made.
+    first: Option<Vec<Values>>,
+    batch: Option<(&'d BatchRequest, Vec<Option<Values>>)>,
+}
+
+impl<'d> Dispatcher<'d> {
+    pub fn new(
+        project: &'d Project,
+        models: &'d Models,
+        plan: &'d Plan,
+        mut source: Source<'d>,
+        batch: Option<&'d BatchRequest>,
+    ) -> Result<Self> {
+        let mut resolver = Resolver::new(plan, models);
+        resolver.skips_missing = source.is_of_rows();
+        let first = source
+            .next_chunk()?
+            .map(|lines| resolver.resolve(lines))
+            .transpose()
+            .map_err(|error| source.blame(error))?;
+        let callback_values =
+            |plan: &Plan| Ok::<_, anyhow::Error>(Resolver::new(plan, models).resolve(vec![Default::default()])?.pop());
+        let callbacks = |batch: &BatchRequest| {
+            batch.callbacks.iter().map(|plan| plan.as_ref().map_or(Ok(None), callback_values)).collect::<Result<_>>()
+        };
+        let batch = batch.map(|batch| callbacks(batch).map(|values| (batch, values))).transpose()?;
+        let keys = project.keys();
+        if plan.calls.iter().any(|call| call.job.encrypted) {
+            keys.encrypt(b"")?;
+        }
+        Ok(Self { project, plan, keys, resolver, source, first, batch })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    fn builder<'b>(&'b self, plan: &'b Plan, connection: &'b Connection, batch_id: Option<&'b str>) -> Builder<'b> {
+        Builder {
+            project: self.project,
+            plan,
+            keys: &self.keys,
+            default_queue: &connection.default_queue,
+            batch_id,
+            callback_of: None,
+        }
+    }
+
+    /// Hands `store` every job, a chunk at a time.
+    fn each_chunk(
+        &mut self,
+        connection: &Connection,
+        batch_id: Option<&str>,
+        now: impl Fn() -> i64,
+        mut store: impl FnMut(Vec<Built>) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(chunk) = match self.first.take() {
+            None => self
+                .source
+                .next_chunk()?
+                .map(|lines| self.resolver.resolve(lines))
+                .transpose()
+                .map_err(|error| self.source.blame(error))?,
+            first => first,
+        } {
+            let (builder, now) = (self.builder(self.plan, connection, batch_id), now());
+            let build = |(uuid, values): (_, &Values)| {
+                builder.build(uuid, values, now).map_err(|error| match values.line {
+                    Some(line) => self.source.blame(error.context(format!("line {line}"))),
+                    None => error,
+                })
+            };
+            store(uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?)?;
+        }
+        Ok(())
+    }
+
+    /// Shows `each` what would be queued. `store` is for finding duplicates, if there is one yet.
+    pub fn rehearse(
+        mut self,
+        connection: &Connection,
+        store: Option<&Store>,
+        mut each: impl FnMut(&NewJob) -> Result<()>,
+    ) -> Result<Dispatched> {
+        let (mut dispatched, mut seen) = (Dispatched::default(), HashSet::default());
+        let is_single = self.source.is_single();
+        let batch_id = self.batch.as_ref().map(|_| uuid::Uuid::now_v7().to_string());
+        self.each_chunk(connection, batch_id.as_deref(), clock::now, |chunk| {
+            for Built { job, lock, .. } in chunk {
+                let is_duplicate = match lock {
+                    Some(lock) => {
+                        !seen.insert(xxhash_rust::xxh3::xxh3_128(lock.key.as_bytes()))
+                            || store.map_or(Ok(None), |store| store.locks.holder(&lock.key))?.is_some()
+                    }
+                    None => false,
+                };
+                *(if is_duplicate { &mut dispatched.duplicates } else { &mut dispatched.queued }) += 1;
+                if is_single || !is_duplicate {
+                    each(&job)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(dispatched)
+    }
+
+    pub fn push(mut self, store: &Store) -> Result<Dispatched> {
+        let job = self.plan.first();
+        if job.unique.is_some() && (!self.source.is_single() || self.batch.is_some()) {
+            let stale = locks::stale(store, &locks::unique_key(self.project, &job.class, ""))?;
+            store.queue.atomically(&mut || stale.iter().try_for_each(|lock| store.locks.unlock(lock)))?;
+        }
+        let again = self
+            .first
+            .as_ref()
+            .filter(|_| self.source.is_single() && self.batch.is_none() && job.unique.is_some())
+            .cloned();
+        let mut dispatched = self.push_all(store)?;
+        if let (Some((key, owner)), Some(again)) = (dispatched.blocked_by.clone(), again) {
+            if locks::free_if_stale(store, &key, &owner)? {
+                self.first = Some(again);
+                dispatched = self.push_all(store)?;
+            }
+            if let Some((_, owner)) = &dispatched.blocked_by {
+                dispatched.uuid =
+                    if owner.len() == 36 { Some(owner.into()) } else { locks::job_of(store, owner)?.map(Name::from) };
+            }
+        }
+        Ok(dispatched)
+    }
+
+    fn push_all(&mut self, store: &Store) -> Result<Dispatched> {
+        let mut dispatched = Dispatched::default();
+        let (connection, lifetime) = (&store.connection, self.plan.first().unique_for.unwrap_or(FOREVER));
+        store.queue.atomically(&mut || {
+            let (batch_id, is_new) = self.find_batch(store)?;
+            self.each_chunk(
+                connection,
+                batch_id.as_deref(),
+                || store.queue.now(),
+                |chunk| {
+                    let mut jobs = Vec::with_capacity(chunk.len());
+                    for Built { uuid, job, lock } in chunk {
+                        let holder = lock
+                            .as_ref()
+                            .map(|lock| store.locks.lock(&lock.key, &uuid, lifetime))
+                            .transpose()?
+                            .flatten();
+                        match lock.zip(holder) {
+                            Some((lock, holder)) => {
+                                (dispatched.duplicates, dispatched.blocked_by) =
+                                    (dispatched.duplicates + 1, Some((lock.key, holder)))
+                            }
+                            None => {
+                                dispatched.uuid = Some(uuid);
+                                jobs.push(job);
+                            }
+                        }
+                    }
+                    dispatched.queued += jobs.len() as u64;
+                    store.queue.push(&jobs)
+                },
+            )?;
+            if let Some(id) = &batch_id {
+                let added = BatchStep::Added(dispatched.queued as i64 * self.plan.calls.len() as i64);
+                store.books.db().transaction(Access::Write, || {
+                    if is_new {
+                        self.create_batch(store, id)?;
+                    }
+                    advance_batch(store, id, &[("", added)])
+                })?;
+            }
+            dispatched.batch = batch_id;
+            Ok(())
+        })?;
+        Ok(dispatched)
+    }
+
+    /// The id of the batch, if one is asked for, and whether it has yet to be created.
+    fn find_batch(&self, store: &Store) -> Result<(Option<String>, bool)> {
+        let Some((request, _)) = &self.batch else { return Ok((None, false)) };
+        ensure!((1..=255).contains(&request.name.chars().count()), "a batch's name has 1 to 255 characters");
+        let Some(batch) = store.books.batches.find(&request.name)? else {
+            return Ok((Some(uuid::Uuid::now_v7().to_string()), true));
+        };
+        if request.allow_failures || request.callbacks.iter().any(Option::is_some) {
+            bail!(
+                "batch {} has its options already: add jobs to it without --allow-failures, --then, --catch and --finally",
+                batch.id
+            );
+        }
+        if let Some(other) = batch.connection.filter(|other| *other != store.connection.name) {
+            bail!("batch {} is on the connection `{other}`: add `--connection {other}`", batch.id);
+        }
+        Ok((Some(batch.id.into()), false))
+    }
+
+    fn create_batch(&self, store: &Store, id: &str) -> Result<()> {
+        let Some((request, values)) = &self.batch else { return Ok(()) };
+        let mut callbacks = [None, None, None];
+        for (((stored, plan), values), uuid) in callbacks.iter_mut().zip(&request.callbacks).zip(values).zip(uuids(3)?)
+        {
+            let Some((plan, values)) = plan.as_ref().zip(values.as_ref()) else { continue };
+            plan.check_connection(&store.connection.name)?;
+            let builder = Builder { callback_of: Some(id), ..self.builder(plan, &store.connection, None) };
+            let Built { job, .. } = builder.build(uuid, values, store.queue.now())?;
+            let (payload, delay) = (String::from_utf8(job.payload)?, job.available_at - job.created_at);
+            *stored = Some(StoredCallback { queue: job.queue, payload, delay, retry_for: plan.first().retry_for });
+        }
+        store.books.batches.create(id, &request.name, &store.connection.name, request.allow_failures, &callbacks)
+    }
+}
+
+/// Moves a batch on and pushes the callbacks that it earns. Call it inside transactions of the queue and of the books.
+pub fn advance_batch(store: &Store, id: &str, steps: &[(&str, BatchStep)]) -> Result<()> {
+    let (earned, _) = store.books.batches.advance(id, steps, &store.books.failed)?;
+    store.queue.push(&earned.iter().map(|callback| callback.to_job(store.queue.now())).collect::<Vec<_>>())
+}

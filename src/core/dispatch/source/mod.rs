@@ -1,0 +1,170 @@
+//! Where the arguments of many jobs come from: a file, a pipe or the rows of a table.
+
+mod csv;
+mod jsonl;
+mod text;
+
+use super::Plan;
+use crate::core::model::Models;
+use crate::core::payload::Data;
+use crate::core::project::names;
+use anyhow::{Context, Result, bail};
+use std::fs::File;
+use std::io::{BufWriter, Seek, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+const CHUNK_LINES: usize = 1000;
+const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Csv,
+    Jsonl,
+}
+
+/// The values that one line gives, in the order of `Plan::arguments`.
+#[derive(Default)]
+pub struct Line {
+    pub number: Option<u64>,
+    pub values: Vec<Option<Data>>,
+    bytes: usize,
+}
+
+pub struct Source<'p> {
+    lines: Box<dyn Iterator<Item = Result<Line>> + 'p>,
+    origin: Origin,
+}
+
+enum Origin {
+    CommandLine,
+    File(String),
+    Rows,
+}
+
+impl<'p> Source<'p> {
+    pub fn single() -> Self {
+        Self { lines: Box::new(std::iter::once(Ok(Line::default()))), origin: Origin::CommandLine }
+    }
+
+    /// `-` is stdin.
+    pub fn file(plan: &'p Plan, path: &Path, format: Option<Format>) -> Result<Self> {
+        let is_stdin = path == "-";
+        let name = if is_stdin { "stdin".into() } else { path.display().to_string() };
+        let open = || -> Result<_> {
+            let mut file =
+                if is_stdin { File::from(std::io::stdin().as_fd().try_clone_to_owned()?) } else { File::open(path)? };
+            // All of a pipe is taken in first, so that a slow one does not hold the write lock.
+            if file.metadata()?.is_file() {
+                Ok(file)
+            } else {
+                spool(|spool| Ok(std::io::copy(&mut file, spool).map(drop)?))
+            }
+        };
+        let text = text::Text::new(open().with_context(|| format!("cannot read {name}"))?);
+        let is_json = path
+            .extension()
+            .is_some_and(|ending| ["jsonl", "ndjson", "json"].iter().any(|json| ending.eq_ignore_ascii_case(json)));
+        let lines: Box<dyn Iterator<Item = _>> =
+            match format.unwrap_or(if is_json { Format::Jsonl } else { Format::Csv }) {
+                Format::Csv => Box::new(csv::lines(plan, text).context(name.clone())?),
+                Format::Jsonl => Box::new(jsonl::lines(plan, text)),
+            };
+        Ok(Self { lines, origin: Origin::File(name) })
+    }
+
+    /// A line for each row of the table of the argument `name` that passes `test`.
+    pub fn rows(plan: &'p Plan, models: &Models, name: &str, test: Option<&str>) -> Result<Self> {
+        let takes_id = |(_, argument): &(_, &crate::core::project::Argument)| argument.model_name().is_some();
+        let Some((call, argument)) = plan.arguments().filter(takes_id).find(|(_, argument)| argument.name == name)
+        else {
+            let candidates = plan.arguments().filter(takes_id).map(|(_, argument)| &argument.name);
+            bail!(
+                "--each needs a model or snapshot argument, and `{name}` is not one{}",
+                names::suggest_or_list(name, candidates)
+            )
+        };
+        if call.given.iter().any(|(given, _)| given == name) {
+            bail!("--each gives `{name}` its values: remove `{name}=...`");
+        }
+        let model = models.model(argument.model_name().unwrap_or_default(), None)?;
+        // The ids wait in a file, since the connection that streams them is needed for the jobs.
+        let ids = spool(|spool| {
+            models
+                .each_id(&model, test, |id| Ok(writeln!(spool, "{{\"{name}\":{}}}", serde_json::to_string(&id)?)?))
+                .with_context(|| format!("cannot select from `{}`", model.table.name))
+        })?;
+        let lines = jsonl::lines(plan, text::Text::new(ids)).map(|line| line.map(|line| Line { number: None, ..line }));
+        Ok(Self { lines: Box::new(lines), origin: Origin::Rows })
+    }
+
+    pub fn is_single(&self) -> bool {
+        matches!(self.origin, Origin::CommandLine)
+    }
+
+    pub fn is_of_rows(&self) -> bool {
+        matches!(self.origin, Origin::Rows)
+    }
+
+    pub(super) fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        if let Origin::File(name) = &self.origin { error.context(format!("nothing was queued: {name}")) } else { error }
+    }
+
+    pub(super) fn next_chunk(&mut self) -> Result<Option<Vec<Line>>> {
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        while chunk.len() < CHUNK_LINES
+            && bytes < CHUNK_BYTES
+            && let Some(line) = self.lines.next()
+        {
+            bytes += chunk.push_mut(line.map_err(|error| self.blame(error))?).bytes;
+        }
+        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+}
+
+fn spool(fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<File> {
+    let mut spool = BufWriter::new(
+        tempfile::tempfile().context("cannot create a temporary file: set TMPDIR to a writable folder")?,
+    );
+    fill(&mut spool)?;
+    let mut file = spool.into_inner()?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// Finds the column or key that gives each argument, whatever its case and spacing.
+struct Matcher {
+    /// Per argument: its name, and for a model also its name with `id`.
+    wanted: Vec<(String, Vec<String>)>,
+}
+
+fn loose(name: &str) -> String {
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+impl Matcher {
+    fn new(plan: &Plan) -> Self {
+        let spellings = |(_, argument): (_, &crate::core::project::Argument)| {
+            let endings: &[_] = if argument.model_name().is_some() { &["", "id", "ids"] } else { &[""] };
+            (argument.name.to_string(), endings.iter().map(|ending| loose(&argument.name) + ending).collect())
+        };
+        Self { wanted: plan.arguments().map(spellings).collect() }
+    }
+
+    fn positions<S: AsRef<str>>(&self, names: &[S]) -> Result<Vec<Option<usize>>> {
+        let loosened: Vec<_> = names.iter().map(|name| loose(name.as_ref())).collect();
+        let position = |(argument, spellings): &(String, Vec<String>)| {
+            let matches =
+                |spelling: &String| (0..names.len()).filter(|index| loosened[*index] == *spelling).collect::<Vec<_>>();
+            match spellings.iter().map(matches).find(|found| !found.is_empty()).as_deref() {
+                Some([first, second, ..]) => bail!(
+                    "both `{}` and `{}` could give the argument `{argument}`: rename one",
+                    names[*first].as_ref(),
+                    names[*second].as_ref()
+                ),
+                found => Ok(found.map(|found| found[0])),
+            }
+        };
+        self.wanted.iter().map(position).collect()
+    }
+}

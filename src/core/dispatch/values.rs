@@ -1,0 +1,197 @@
+//! Checks arguments against the database and turns ids into tags and snapshots, a chunk of jobs per query.
+
+use super::source::Line;
+use super::{Call, Plan};
+use crate::core::model::{Model, Models, Record, fingerprint};
+use crate::core::payload::{Data, Ids, Key, Name, Tag};
+use crate::core::project::{Argument, ArgumentKind, Shape, Trashed, names};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use indexmap::IndexMap;
+use std::rc::Rc;
+
+/// An argument that is ready for a payload.
+#[derive(Clone, Default)]
+pub struct Value {
+    /// For a snapshot, its columns.
+    pub data: Data,
+    pub unchanged: Option<Box<IndexMap<Name, String>>>,
+}
+
+/// The arguments of one job or chain, in the order of `Plan::arguments`.
+#[derive(Clone)]
+pub struct Values {
+    pub line: Option<u64>,
+    pub values: Vec<Value>,
+}
+
+pub struct Resolver<'p> {
+    plan: &'p Plan,
+    models: &'p Models,
+    /// Per argument, once one has needed it.
+    lookups: Vec<Option<Rc<Lookup>>>,
+    /// For `--each`, whose rows may go while it runs.
+    pub skips_missing: bool,
+}
+
+struct Lookup {
+    model: Rc<Model>,
+    shape: Shape,
+    relations: Vec<Name>,
+}
+
+impl<'p> Resolver<'p> {
+    pub fn new(plan: &'p Plan, models: &'p Models) -> Self {
+        Self { plan, models, lookups: plan.arguments().map(|_| None).collect(), skips_missing: false }
+    }
+
+    pub fn resolve(&mut self, mut lines: Vec<Line>) -> Result<Vec<Values>> {
+        let count = self.lookups.len();
+        let mut resolved: Vec<_> =
+            lines.iter().map(|line| Some(Values { line: line.number, values: Vec::with_capacity(count) })).collect();
+        for (index, (call, argument)) in self.plan.arguments().enumerate() {
+            let place = |line: &Line| match line.number {
+                Some(number) => format!("line {number}, column `{}`", argument.name),
+                None => format!("the argument `{}`", argument.name),
+            };
+            let mut column = Vec::with_capacity(lines.len());
+            for line in &mut lines {
+                let value =
+                    line.values.get_mut(index).and_then(Option::take).or_else(|| call.fallback(argument).cloned());
+                column.push(value.ok_or_else(|| match line.number {
+                    Some(_) => anyhow!("{}: there is no value, and the argument has no default", place(line)),
+                    None => {
+                        anyhow!("{} needs the argument `{}`: add `{}=...`", call.job.name, argument.name, argument.name)
+                    }
+                })?);
+            }
+            let values = match argument.kind {
+                ArgumentKind::Scalar(_) => column.into_iter().map(|data| Ok(Value { data, unchanged: None })).collect(),
+                _ => self.look_up(index, call, argument, &column)?,
+            };
+            for ((value, slot), line) in values.into_iter().zip(&mut resolved).zip(&lines) {
+                match (value, slot.as_mut()) {
+                    (_, None) => {}
+                    (Ok(value), Some(slot)) => slot.values.push(value),
+                    (Err(_), _) if self.skips_missing && call.fallback(argument).is_none() => *slot = None,
+                    (Err(error), _) => return Err(error.context(place(line))),
+                }
+            }
+        }
+        Ok(resolved.into_iter().flatten().collect())
+    }
+
+    fn look_up(
+        &mut self,
+        index: usize,
+        call: &Call,
+        argument: &Argument,
+        column: &[Data],
+    ) -> Result<Vec<Result<Value>>> {
+        let is_collection = argument.as_model().is_some_and(|model| model.is_collection);
+        let ids: Vec<_> = column.iter().map(|data| ids_of(data, is_collection)).collect();
+        let wanted: Vec<_> = ids.iter().flatten().flatten().filter(|ids| !ids.as_slice().is_empty()).collect();
+        let (lookup, rows) = match wanted.is_empty() {
+            true => (None, Vec::new()),
+            false => {
+                let lookup =
+                    self.lookup(index, call, argument).with_context(|| format!("the argument `{}`", argument.name))?;
+                let unchanged = argument.as_model().map_or(&[][..], |model| &model.unchanged);
+                let rows = self.models.find(&lookup.model, &lookup.shape, unchanged, &wanted)?;
+                (Some(lookup), rows)
+            }
+        };
+        let mut rows = rows.into_iter();
+        let value = |ids: Result<Option<Ids>>| match (ids?, &lookup) {
+            (Some(ids), Some(lookup)) if !ids.as_slice().is_empty() => {
+                lookup.value(argument, ids, rows.next().unwrap_or_default())
+            }
+            (Some(ids), _) => Ok(Value { data: Data::Tag(Tag::new("", ids, Vec::new(), "").into()), unchanged: None }),
+            (None, _) => Ok(Value::default()),
+        };
+        Ok(ids.into_iter().map(value).collect())
+    }
+
+    fn lookup(&mut self, index: usize, call: &Call, argument: &Argument) -> Result<Rc<Lookup>> {
+        if let Some(lookup) = &self.lookups[index] {
+            return Ok(lookup.clone());
+        }
+        let model = self.models.model(argument.model_name().unwrap_or_default(), None)?;
+        let (full, shape) = match &argument.kind {
+            ArgumentKind::Model(declared) => {
+                let flagged =
+                    call.with.iter().find(|(name, _)| *name == argument.name).filter(|_| !declared.without_relations);
+                (
+                    flagged.map_or(&*declared.shape, |(_, shape)| shape),
+                    Shape { columns: Some(Vec::new()), ..Shape::default() },
+                )
+            }
+            ArgumentKind::Snapshot(snapshot) => (&*snapshot.shape, Shape::clone(&snapshot.shape)),
+            ArgumentKind::Scalar(_) => bail!("it is not a model"),
+        };
+        self.models.check_shape(&model, full)?;
+        let columns: Vec<_> =
+            full.columns.clone().unwrap_or_else(|| model.table.column_names().map(String::from).collect());
+        for other in call.job.args.iter().filter(|other| matches!(other.kind, ArgumentKind::Scalar(_))) {
+            let variable = names::variable(&other.name);
+            let is_single = argument.as_model().is_none_or(|model| !model.is_collection);
+            if let Some(column) = columns
+                .iter()
+                .find(|column| is_single && names::variable(&format!("{}_{column}", argument.name)) == variable)
+            {
+                bail!(
+                    "its column `{column}` and the argument `{}` would both set ARG_{variable}: rename that argument",
+                    other.name
+                );
+            }
+        }
+        let lookup = Rc::new(Lookup { model, shape, relations: full.relation_names() });
+        Ok(self.lookups[index].insert(lookup).clone())
+    }
+}
+
+fn ids_of(data: &Data, is_collection: bool) -> Result<Option<Ids>> {
+    let key = |id: &Data| Key::from_data(id).ok_or_else(|| anyhow!("`{}` is not an id", id.to_json()));
+    Ok(match data {
+        Data::Null => None,
+        Data::List(ids) if is_collection => Some(Ids::Many(ids.iter().map(key).collect::<Result<_>>()?)),
+        id if is_collection => Some(Ids::Many(vec![key(id)?])),
+        id => Some(Ids::One(key(id)?)),
+    })
+}
+
+impl Lookup {
+    fn value(&self, argument: &Argument, mut ids: Ids, mut rows: Vec<Option<Record>>) -> Result<Value> {
+        let (model, declared) = (&self.model, argument.as_model());
+        let keys = match &mut ids {
+            Ids::One(key) => std::slice::from_mut(key),
+            Ids::Many(keys) => keys,
+        };
+        for (key, row) in keys.iter_mut().zip(&rows) {
+            let Some(row) = row else {
+                bail!("there is no {} `{key}` in the table `{}`: check the id", model.name, model.table.name)
+            };
+            let refuses_trashed = declared.is_some_and(|declared| declared.trashed == Trashed::Missing);
+            ensure!(
+                !(row.is_trashed && refuses_trashed),
+                "{} `{key}` is trashed, which this argument counts as missing: restore it first",
+                model.name
+            );
+            // The tag holds the key as the table does: a number for a number, text for text.
+            if let [column] = &model.key[..] {
+                *key = Key::from_data(row.get(column)).unwrap_or(Key::Null);
+            }
+        }
+        let Some(declared) = declared else {
+            return Ok(Value {
+                data: rows.pop().flatten().map(Record::into_data).unwrap_or_default(),
+                unchanged: None,
+            });
+        };
+        let hashes =
+            || declared.unchanged.iter().map(|column| (Name::new(column), fingerprint(&rows, column))).collect();
+        Ok(Value {
+            data: Data::Tag(Tag::new(&model.class, ids, self.relations.clone(), &model.database).into()),
+            unchanged: (!declared.unchanged.is_empty()).then(|| Box::new(hashes())),
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Batches: finding, cancelling, retrying and pruning them.
+
+use super::waiting::sweep;
+use super::{Filter, Reader, Retried, State, retry_failed};
+use crate::core::clock::Seconds;
+use crate::core::db::Access;
+use crate::core::dispatch::advance_batch;
+use crate::core::payload::{Contents, Envelope};
+use crate::core::project::Project;
+use crate::core::queue::books::{Batch, FailedJob, FailedSearch};
+use crate::core::queue::{End, Search, Store};
+use crate::core::rules::{BatchState, BatchStep, exception};
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+/// A batch as JSON, with Laravel's meaning for the counters.
+#[derive(Serialize)]
+pub struct BatchView<'b> {
+    id: &'b str,
+    name: &'b str,
+    status: &'static str,
+    total: i64,
+    pending: i64,
+    failed: i64,
+    allow_failures: bool,
+    created_at: Seconds,
+    cancelled_at: Option<Seconds>,
+    finished_at: Option<Seconds>,
+}
+
+impl<'b> BatchView<'b> {
+    pub fn of(batch: &'b Batch) -> Self {
+        let BatchState { total, pending, failed, allow_failures, cancelled_at, finished_at, .. } = batch.state;
+        let (status, created_at) = (batch.state.status(), batch.created_at);
+        Self {
+            id: &batch.id,
+            name: &batch.name,
+            status,
+            total,
+            pending,
+            failed,
+            allow_failures,
+            created_at,
+            cancelled_at,
+            finished_at,
+        }
+    }
+}
+
+/// The batch of this id, or the newest of this name, with the store that holds its jobs.
+pub fn find_batch(project: &Project, id_or_name: &str, access: Access) -> Result<(Batch, Store)> {
+    let store = Store::open(project, None, access)?;
+    let found = match store.books.batches.find(id_or_name)? {
+        None => store.books.batches.named(id_or_name)?,
+        found => found,
+    };
+    let batch = found.with_context(|| {
+        format!("there is no batch `{id_or_name}`: `claimtag batch:list` shows those that there are")
+    })?;
+    match &batch.connection {
+        Some(name) if *name != store.connection.name => Ok((batch.clone(), Store::open(project, Some(name), access)?)),
+        _ => Ok((batch, store)),
+    }
+}
+
+/// Returns how many waiting members it moved to the failed jobs.
+pub fn cancel_batch(project: &Project, store: &Store, id: &str) -> Result<u64> {
+    store.queue.atomically(&mut || {
+        store.books.db().transaction(Access::Write, || advance_batch(store, id, &[("", BatchStep::Cancelled)]))
+    })?;
+    cancel_members(project, store, id)
+}
+
+/// If the batch is one of ours and is cancelled, moves its waiting members to the failed jobs. Those of Laravel's
+/// batches stay, since their classes decide whether to run.
+pub fn cancel_members(project: &Project, store: &Store, id: &str) -> Result<u64> {
+    if !store
+        .books
+        .batches
+        .find(id)?
+        .is_some_and(|batch| batch.connection.is_some() && batch.state.cancelled_at.is_some())
+    {
+        return Ok(0);
+    }
+    let now = store.queue.now();
+    let (count, _) =
+        sweep(project, store, Search { containing: Some(id), ..Search::default() }, |job, _, contents, _| {
+            let is_waiting_member =
+                contents.batch_id.as_deref() == Some(id) && State::of(job, store, now) != State::Running;
+            is_waiting_member.then(|| End::Fail(exception::cancelled_with_batch()))
+        })?;
+    Ok(count)
+}
+
+/// Streams the failed members of a batch, oldest first.
+pub fn each_batch_failure(
+    project: &Project,
+    store: &Store,
+    id: &str,
+    mut each: impl FnMut(FailedJob, Envelope, Contents) -> Result<bool>,
+) -> Result<()> {
+    let mut reader = Reader::new(project);
+    store.books.failed.each(
+        &FailedSearch { containing: Some(id), oldest_first: true, ..FailedSearch::default() },
+        |job| {
+            let envelope = Envelope::parse(&job.payload).unwrap_or_default();
+            let contents = reader.open(&envelope);
+            if contents.batch_id.as_deref() == Some(id) { each(job, envelope, contents) } else { Ok(true) }
+        },
+    )
+}
+
+/// Reopens the batch and requeues its failed members, and any of its callbacks that failed.
+pub fn retry_batch(
+    project: &Project,
+    store: &Store,
+    id: &str,
+    report: impl FnMut(&FailedJob, Retried) -> Result<()>,
+) -> Result<()> {
+    retry_failed(
+        project,
+        store,
+        &Filter::default(),
+        &FailedSearch { containing: Some(id), ..FailedSearch::default() },
+        report,
+    )
+}
+
+/// Deletes batches that finished, were left unfinished or were cancelled before these times. Returns how many.
+pub fn prune_batches(
+    store: &Store,
+    finished: Seconds,
+    unfinished: Option<Seconds>,
+    cancelled: Option<Seconds>,
+) -> Result<u64> {
+    let mut old = Vec::new();
+    store.books.batches.each(|Batch { id, state, created_at, connection, .. }| {
+        let is_over =
+            state.finished_at.is_some_and(|at| at <= finished) && (connection.is_none() || state.is_at_rest());
+        let is_before = |limit: Option<Seconds>| limit.is_some_and(|limit| created_at <= limit);
+        old.extend(
+            (is_over
+                || state.finished_at.is_none() && is_before(unfinished)
+                || state.cancelled_at.is_some() && is_before(cancelled))
+            .then_some(id),
+        );
+        Ok(true)
+    })?;
+    for ids in old.chunks(1000) {
+        store.books.db().transaction(Access::Write, || {
+            store.books.batches.forget(&ids.iter().map(|id| id.as_str()).collect::<Vec<_>>())
+        })?;
+    }
+    Ok(old.len() as u64)
+}

@@ -1,0 +1,199 @@
+//! Failed jobs: listing, grouping, retrying and forgetting them. None of it needs their rows.
+
+use super::{Filter, Reader, job_name};
+use crate::core::db::Access;
+use crate::core::dispatch::advance_batch;
+use crate::core::payload::{Envelope, renew_retry_until};
+use crate::core::project::Project;
+use crate::core::queue::books::{FailedJob, FailedSearch};
+use crate::core::queue::cache::FOREVER;
+use crate::core::queue::{NewJob, Store};
+use crate::core::rules::{BatchStep, exception};
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde::Serialize;
+
+const PAGE_JOBS: usize = 500;
+const PAGE_BYTES: usize = 8 << 20;
+const MOST_GROUPS: usize = 10_000;
+
+pub fn each_failed(
+    project: &Project,
+    store: &Store,
+    filter: &Filter,
+    search: &FailedSearch,
+    mut each: impl FnMut(FailedJob) -> Result<bool>,
+) -> Result<()> {
+    let mut reader = Reader::new(project);
+    let search = FailedSearch { queue: filter.queue.as_deref(), since: filter.since, ..search.clone() };
+    store.books.failed.each(&search, |job| {
+        let passes = filter.passes_error(&job.error)
+            && (!filter.needs_payload()
+                || filter.passes_payload(Envelope::parse(&job.payload).ok().as_ref(), &mut reader));
+        if passes { each(job) } else { Ok(true) }
+    })
+}
+
+/// Hands `each` the matches in pages, oldest first, leaving out any that fail meanwhile.
+fn each_page(
+    project: &Project,
+    store: &Store,
+    filter: &Filter,
+    search: &FailedSearch,
+    mut each: impl FnMut(Vec<FailedJob>) -> Result<()>,
+) -> Result<()> {
+    let mut search =
+        FailedSearch { max_id: Some(store.books.failed.count(search)?.1), oldest_first: true, ..search.clone() };
+    loop {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        // A server sends all that was asked for, wanted or not.
+        search.limit = (!filter.needs_payload() && filter.error.is_none()).then_some(PAGE_JOBS);
+        each_failed(project, store, filter, &search, |job| {
+            bytes += job.payload.len() + job.error.len();
+            page.push(job);
+            Ok(page.len() < PAGE_JOBS && bytes < PAGE_BYTES)
+        })?;
+        let Some(last) = page.last() else { return Ok(()) };
+        search.min_id = Some(last.id + 1);
+        each(page)?;
+    }
+}
+
+pub fn forget_failed(project: &Project, store: &Store, filter: &Filter, search: &FailedSearch) -> Result<u64> {
+    let mut count = 0;
+    each_page(project, store, filter, search, |page| {
+        store.books.failed.forget(&page.iter().map(|job| job.id).collect::<Vec<_>>()).map(|gone| count += gone)
+    })?;
+    Ok(count)
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Retried {
+    Queued,
+    /// It is unique, and its like is on the queue. It stays among the failed.
+    Duplicate,
+}
+
+/// Pushes the matches back with no attempts counted. `report` hears of each once that is committed.
+pub fn retry_failed(
+    project: &Project,
+    store: &Store,
+    filter: &Filter,
+    search: &FailedSearch,
+    mut report: impl FnMut(&FailedJob, Retried) -> Result<()>,
+) -> Result<()> {
+    let (mut reader, mut stores) = (Reader::new(project), vec![store.clone()]);
+    each_page(project, store, filter, search, |page| {
+        for jobs in page.chunk_by(|a, b| a.connection == b.connection) {
+            let name = &jobs[0].connection;
+            let store = match stores.iter().position(|store| store.connection.name == *name) {
+                Some(index) => &stores[index],
+                None => stores.push_mut(
+                    Store::open(project, Some(name), Access::Write)
+                        .with_context(|| format!("cannot retry {}", jobs[0].uuid))?,
+                ),
+            };
+            let mut results = Vec::new();
+            // Where the two are apart, the queue commits first: a crash between leaves a copy, and loses nothing.
+            store.books.db().transaction(Access::Write, || {
+                store.queue.atomically(&mut || requeue(store, jobs, &mut reader).map(|done| results = done))
+            })?;
+            results.into_iter().try_for_each(|(job, result)| report(job, result))?;
+        }
+        Ok(())
+    })
+}
+
+fn requeue<'j>(store: &Store, jobs: &'j [FailedJob], reader: &mut Reader) -> Result<Vec<(&'j FailedJob, Retried)>> {
+    let (now, mut results, mut pushed) = (store.queue.now(), Vec::new(), Vec::new());
+    let (mut steps, mut receipts) = (IndexMap::<_, Vec<_>>::new(), Vec::new());
+    for job in jobs {
+        let envelope = Envelope::parse(&job.payload).unwrap_or_default();
+        let file = reader.file(&envelope).unwrap_or_default();
+        // Only a lock of ours is taken again: we cannot know that a PHP class will free one.
+        if let Some(lock) = envelope.context.unique_lock().filter(|_| file.unique.is_some())
+            && let Some(owner) = &lock.owner
+            && store.locks.lock(&lock.key, owner, file.unique_for.unwrap_or(FOREVER))?.is_some()
+        {
+            results.push((job, Retried::Duplicate));
+            continue;
+        }
+        // Someone else has just retried or forgotten it.
+        if store.books.failed.forget(&[job.id])? == 0 {
+            continue;
+        }
+        let lasted = |until| {
+            file.retry_for
+                .or(envelope.created_at.map(|created| until - created - envelope.delay.unwrap_or(0)))
+                .unwrap_or(3600)
+        };
+        let renewed =
+            envelope.options.retry_until.and_then(|until| renew_retry_until(&job.payload, now + lasted(until).max(1)));
+        pushed.push(NewJob::new(&job.queue, renewed.unwrap_or_else(|| job.payload.clone()), now, 0));
+        let contents = reader.open(&envelope);
+        if let Some(batch) = contents.batch_id {
+            // Into a cancelled batch it would only be cancelled again.
+            steps
+                .entry(batch)
+                .or_insert_with(|| vec![("", BatchStep::Reopened)])
+                .push((job.uuid.as_str(), BatchStep::Retried { links: contents.links as i64 }));
+            receipts.push(job.uuid.as_str().into());
+        }
+        results.push((job, Retried::Queued));
+    }
+    store.books.discard_receipts(&receipts)?;
+    steps.iter().try_for_each(|(batch, steps)| advance_batch(store, batch, steps))?;
+    store.queue.push(&pushed).map(|()| results)
+}
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub count: u64,
+    #[serde(rename = "class")]
+    pub job: String,
+    /// The first line of the error, with what varies from job to job replaced by `*`.
+    pub cause: String,
+    /// The newest.
+    pub id: String,
+    pub failed_at: String,
+}
+
+/// The largest first.
+pub fn group_failed(project: &Project, store: &Store, filter: &Filter) -> Result<Vec<Group>> {
+    let mut groups: IndexMap<(String, String), Group> = IndexMap::new();
+    each_failed(project, store, filter, &FailedSearch::default(), |job| {
+        let mut key = (job_name(Envelope::parse(&job.payload).ok().as_ref()).to_owned(), cause(&job.error));
+        if groups.len() >= MOST_GROUPS && !groups.contains_key(&key) {
+            key = ("(others)".into(), "(too many different causes to list)".into());
+        }
+        groups
+            .entry(key)
+            .or_insert_with_key(|(name, cause)| Group {
+                count: 0,
+                job: name.clone(),
+                cause: cause.clone(),
+                id: job.uuid,
+                failed_at: job.failed_at,
+            })
+            .count += 1;
+        Ok(true)
+    })?;
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+    Ok(groups)
+}
+
+fn cause(error: &str) -> String {
+    let (class, message) = exception::split(error);
+    let words: Vec<_> = message[..message.floor_char_boundary(300)].split(' ').collect();
+    let mask = |(index, word): (usize, &&'_ str)| {
+        let names_cause = index > 0 && ["status", "signal", "HTTP", "code"].contains(&words[index - 1]);
+        if word.contains(|c: char| c.is_ascii_digit() || c == '@') && !names_cause {
+            "*".into()
+        } else {
+            word.to_string()
+        }
+    };
+    let message = words.iter().enumerate().map(mask).collect::<Vec<_>>().join(" ");
+    if class.is_empty() { message } else { format!("{}: {message}", crate::core::payload::base_name(class)) }
+}

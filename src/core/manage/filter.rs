@@ -1,0 +1,101 @@
+//! The filters that every listing shares.
+
+use crate::core::clock::Seconds;
+use crate::core::model::conform;
+use crate::core::payload::{Body, Contents, Data, Envelope, Keys, Tag, base_name};
+use crate::core::project::{Catalog, JobFile, Lookup, Project};
+use std::rc::Rc;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    pub job: Option<String>,
+    pub queue: Option<String>,
+    /// Text in the error, in any case.
+    pub error: Option<String>,
+    /// `Order:6`, or `Order` for any.
+    pub model: Option<String>,
+    pub since: Option<Seconds>,
+}
+
+/// Opens payloads as a worker would, for code that only looks.
+pub struct Reader<'p> {
+    pub project: &'p Project,
+    pub catalog: Catalog,
+    keys: Keys,
+}
+
+pub fn job_name(envelope: Option<&Envelope>) -> &str {
+    envelope.map(Envelope::name).filter(|name| !name.is_empty()).unwrap_or("(unreadable payload)")
+}
+
+impl<'p> Reader<'p> {
+    pub fn new(project: &'p Project) -> Self {
+        Self { project, catalog: Catalog::new(project), keys: project.keys() }
+    }
+
+    pub fn file(&mut self, envelope: &Envelope) -> Option<Rc<JobFile>> {
+        if let Lookup::Found(file) = self.catalog.find(&envelope.class) { Some(file) } else { None }
+    }
+
+    /// As much as can be read.
+    pub fn open(&mut self, envelope: &Envelope) -> Contents {
+        let mut contents = envelope
+            .open(&self.keys)
+            .unwrap_or_else(|_| Contents { batch_id: envelope.batch_id.clone(), ..Contents::default() });
+        if let Some(file) = self.file(envelope) {
+            let _ = conform(&mut contents.args, &file, matches!(envelope.body, Body::Plain(_)));
+        }
+        contents
+    }
+
+    pub fn tags(&mut self, envelope: &Envelope) -> Vec<Tag> {
+        let mut tags = Vec::new();
+        Data::Map(self.open(envelope).args).walk(&mut Vec::new(), &mut |_, data| {
+            if let Data::Tag(tag) = data {
+                tags.push(Tag::clone(tag));
+            }
+        });
+        tags
+    }
+}
+
+impl Filter {
+    pub fn needs_payload(&self) -> bool {
+        self.job.is_some() || self.model.is_some()
+    }
+
+    pub fn passes_error(&self, error: &str) -> bool {
+        self.error.as_ref().is_none_or(|text| error.to_lowercase().contains(&text.to_lowercase()))
+    }
+
+    /// `ShipOrder`, `Billing/Charge` and the whole class all name a job.
+    pub fn passes_name(&self, name: &str) -> bool {
+        self.job.as_ref().is_none_or(|job| {
+            let wanted = job.trim_start_matches('\\').replace('/', "\\");
+            name.replace('/', "\\")
+                .strip_suffix(&wanted)
+                .is_some_and(|before| before.is_empty() || before.ends_with('\\'))
+        })
+    }
+
+    pub fn passes_model<K: ToString>(&self, class: &str, ids: &[K]) -> bool {
+        self.model.as_ref().is_none_or(|wanted| {
+            let (model, id) = wanted.split_once(':').map_or((&**wanted, None), |(model, id)| (model, Some(id)));
+            let is_model = if model.contains('\\') && class.contains('\\') {
+                class == model
+            } else {
+                base_name(class).replace('_', "").eq_ignore_ascii_case(&base_name(model).replace('_', ""))
+            };
+            is_model && id.is_none_or(|id| ids.iter().any(|key| key.to_string() == id))
+        })
+    }
+
+    pub fn passes_payload(&self, envelope: Option<&Envelope>, reader: &mut Reader) -> bool {
+        let Some(envelope) = envelope else { return !self.needs_payload() };
+        let is_named = self.passes_name(envelope.name())
+            || self.passes_name(&envelope.class)
+            || reader.file(envelope).is_some_and(|file| self.passes_name(&file.name) || self.passes_name(&file.class));
+        let has_tag = |tag: &Tag| self.passes_model(tag.class.as_deref().unwrap_or_default(), tag.ids.as_slice());
+        is_named && (self.model.is_none() || reader.tags(envelope).iter().any(has_tag))
+    }
+}

@@ -1,0 +1,365 @@
+//! Reads any payload and says what is in it, what redeeming it would find, and what might bite. Executes nothing.
+
+use crate::core::clock::Seconds;
+use crate::core::model::{Claim, Models, Query, Record, conform};
+use crate::core::payload::php::{self, Value};
+use crate::core::payload::{
+    Body, Contents, Context, Data, Envelope, Fields, Ids, Key, Keys, Name, Step, Tag, check_size, command, view,
+};
+use crate::core::project::{Argument, Catalog, JobFile, Lookup, ModelArgument};
+use crate::core::rules::Defaults;
+use anyhow::{Context as _, Result};
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::rc::Rc;
+
+const HEAVY_ROWS: usize = 500;
+const HEAVY_QUERIES: usize = 6;
+const LARGE_PAYLOAD: usize = 256 << 10;
+const MOST_WARNINGS: usize = 50;
+
+pub struct Inspector<'a> {
+    pub catalog: &'a mut Catalog,
+    /// `None` leaves an encrypted command shut.
+    pub keys: Option<&'a Keys>,
+    /// `None` where there is no database.
+    pub models: Option<&'a Models>,
+    pub shows_rows: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Inspection {
+    pub uuid: Option<Name>,
+    pub job: String,
+    /// The wrapper, for a mailable, notification, listener, broadcast or closure.
+    pub class: Name,
+    pub bytes: usize,
+    /// Null for a bare command.
+    pub envelope: Data,
+    pub encrypted: bool,
+    pub tries: u32,
+    pub backoff: Vec<Seconds>,
+    pub timeout: Option<f64>,
+    pub retry_until: Option<Seconds>,
+    pub batch: Option<Name>,
+    pub args: Data,
+    pub chained: Vec<Link>,
+    pub context: Data,
+    pub tags: Vec<TagReport>,
+    pub warnings: Vec<String>,
+    /// Bytes per argument, as serialized, and for the chain, the Context and the rest.
+    pub sizes: IndexMap<String, usize>,
+    #[serde(skip)]
+    pub command: Option<Vec<u8>>,
+}
+
+#[derive(Serialize)]
+pub struct Link {
+    pub job: Name,
+    pub queue: Option<Name>,
+    pub args: Data,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TagState {
+    Found,
+    Trashed,
+    Partial,
+    Missing,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct TagReport {
+    pub path: Vec<Step>,
+    pub class: Option<Name>,
+    pub id: Ids,
+    pub relations: Vec<Name>,
+    pub connection: Option<Name>,
+    pub state: TagState,
+    pub queries: Vec<Query>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Data>,
+}
+
+fn dotted(path: &[Step]) -> String {
+    path.iter()
+        .skip(usize::from(path.first() == Some(&Step::Name("command".into()))))
+        .map(Step::to_string)
+        .collect::<Vec<_>>()
+        .join(".")
+}
+
+impl Inspector<'_> {
+    /// An envelope, or a bare command, encrypted or not.
+    pub fn inspect(&mut self, payload: &[u8]) -> Result<Inspection> {
+        check_size(payload.len())?;
+        let mut report = Inspection { bytes: payload.len(), ..Inspection::default() };
+        let envelope = match payload.trim_ascii_start() {
+            [b'{' | b'[', ..] => {
+                let envelope = Envelope::parse(payload)?;
+                report.envelope = Data::from_json(payload)?;
+                envelope
+            }
+            _ => Envelope::default(),
+        };
+        let is_bare = report.envelope == Data::Null;
+        report.encrypted = envelope.is_encrypted() || is_bare && payload.starts_with(b"ey");
+        report.command = match (self.keys, is_bare, report.encrypted) {
+            (None, _, true) => None,
+            (Some(keys), true, true) => Some(keys.decrypt(payload)?),
+            (_, true, _) => Some(payload.to_vec()),
+            (keys, false, _) => envelope.command(keys.unwrap_or(&Keys::default()))?.map(Into::into),
+        };
+        let (mut class, mut contents) = (envelope.class.clone(), Contents::default());
+        let mut roots = Vec::new();
+        if let Some(bytes) = report.command.take() {
+            let value = php::read(&bytes).context("the command cannot be read")?;
+            contents = if matches!(value, Value::Object(_)) {
+                Contents::of_command(&bytes)?
+            } else {
+                Contents { args: vec![("value".into(), view(&value)?)], ..contents }
+            };
+            if let Value::Object(object) = &value {
+                class = Name::new(&object.class);
+                self.read_command(object, &mut report)?;
+                // Middleware and the like are left out of the arguments, but can hold tags.
+                roots.push((
+                    vec![Step::Name("command".into())],
+                    Data::Map(
+                        view(&value)?
+                            .into_fields()
+                            .into_iter()
+                            .filter(|(name, _)| command::is_bookkeeping(name))
+                            .collect(),
+                    ),
+                ));
+            }
+            report.command = Some(bytes.clone());
+        } else if !report.encrypted {
+            contents = envelope.open(&Keys::default())?;
+        }
+        let file = self.file(&class, &mut report.warnings);
+        if matches!(envelope.body, Body::Plain(_))
+            && !is_bare
+            && let Err(error) = conform(&mut contents.args, &file, true)
+        {
+            report.warnings.push(format!("the job would fail: {error:#}"));
+        }
+        let settings = file.settings(&envelope.options, &Defaults::default(), envelope.created_at.unwrap_or(0));
+        report.job = if is_bare { wrapped_class(&class, &contents.args).into() } else { envelope.name().into() };
+        (report.tries, report.backoff, report.retry_until) =
+            (settings.tries, settings.backoff, envelope.options.retry_until);
+        report.timeout = settings.timeout.map(|timeout| timeout.as_secs_f64());
+        (report.uuid, report.class, report.batch) =
+            (envelope.uuid.clone(), class, contents.batch_id.or(envelope.batch_id.clone()));
+        report.args = Data::Map(contents.args);
+        let groups = [("data", &envelope.context.data), ("hidden", &envelope.context.hidden)];
+        report.context = match envelope.context.is_empty() {
+            true => Data::Map(Vec::new()),
+            false => Data::Map(
+                groups
+                    .into_iter()
+                    .map(|(name, group)| Ok((name.into(), Data::Map(Context::view(group)?))))
+                    .collect::<Result<_>>()?,
+            ),
+        };
+        if !envelope.context.is_empty() {
+            report.sizes.insert(
+                "(context)".into(),
+                groups
+                    .iter()
+                    .flat_map(|(_, group)| *group)
+                    .map(|(name, value)| name.len() + value.to_plain_text().len())
+                    .sum(),
+            );
+        }
+        report.sizes.insert("(envelope)".into(), payload.len().saturating_sub(report.sizes.values().sum()));
+        self.find_tags(&mut report, &file, &roots);
+        if report.bytes > LARGE_PAYLOAD {
+            report.warnings.push(format!(
+                "the payload is {} KiB, which every attempt reads and every retry copies: pass ids, not data",
+                report.bytes >> 10
+            ));
+        }
+        if !is_bare && report.uuid.is_none() {
+            report.warnings.push(
+                "the payload has no uuid: claimtag runs it, but artisan would drop it without trace if it failed"
+                    .into(),
+            );
+        }
+        Ok(report)
+    }
+
+    fn file(&mut self, class: &str, warnings: &mut Vec<String>) -> Rc<JobFile> {
+        match self.catalog.find(class) {
+            Lookup::Found(file) => return file,
+            Lookup::Broken(problem) => warnings.push(format!("its job file is broken, which holds it back: {problem}")),
+            Lookup::Unknown => {}
+        }
+        Rc::default()
+    }
+
+    fn read_command(&self, object: &php::Object, report: &mut Inspection) -> Result<()> {
+        for (key, value) in &object.properties {
+            match &*key.as_property().0 {
+                "chained" if value.items().next().is_some() => {
+                    report.sizes.insert("(chain)".into(), value.to_bytes().len())
+                }
+                name if command::is_bookkeeping(name) => None,
+                name => report.sizes.insert(name.into(), value.to_bytes().len()),
+            };
+        }
+        for (index, bytes) in command::links(object).enumerate() {
+            let read = || Ok::<_, anyhow::Error>((command::read(bytes)?, Contents::of_command(bytes)?));
+            let (link, contents) = read().with_context(|| format!("link {} of the chain", index + 2))?;
+            report.chained.push(Link {
+                job: Name::new(&link.class),
+                queue: link.get_str("queue").map(Name::new),
+                args: Data::Map(contents.args),
+            });
+        }
+        Ok(())
+    }
+
+    fn find_tags(&mut self, report: &mut Inspection, file: &Rc<JobFile>, more: &[(Vec<Step>, Data)]) {
+        let name = |name: &str| Step::Name(name.into());
+        let mut roots = vec![(vec![name("command")], &report.args, file.clone())];
+        roots.extend(more.iter().map(|(path, data)| (path.clone(), data, Rc::default())));
+        roots.extend((0..).zip(&report.chained).map(|(index, link)| {
+            (vec![name("chained"), Step::Index(index)], &link.args, self.file(&link.job, &mut Vec::new()))
+        }));
+        roots.push((vec![name("context")], &report.context, Rc::default()));
+        let mut warnings = Vec::new();
+        for (mut start, root, file) in roots {
+            let depth = start.len();
+            root.walk(&mut start, &mut |path, data| match data {
+                Data::Tag(tag) => {
+                    let argument = if let [Step::Name(name)] = &path[depth..] { file.argument(name).and_then(Argument::as_model) } else { None };
+                    report.tags.push(self.try_tag(path, tag, argument, &mut warnings));
+                }
+                _ if data.is_model() && let Some(class) = data.get("@class") => {
+                    let class = class.to_plain_text();
+                    warnings.push(format!("{} holds a whole {class} by value: the job will see the row as it was at dispatch, with every column in the payload", dotted(path)));
+                }
+                _ => {}
+            });
+        }
+        let more = warnings.len().saturating_sub(MOST_WARNINGS);
+        report.warnings.extend(
+            warnings.into_iter().take(MOST_WARNINGS).chain((more > 0).then(|| format!("and {more} more like these"))),
+        );
+    }
+
+    fn try_tag(
+        &self,
+        path: &[Step],
+        tag: &Tag,
+        argument: Option<&ModelArgument>,
+        warnings: &mut Vec<String>,
+    ) -> TagReport {
+        let Tag { class, ids, relations, connection, .. } = tag.clone();
+        let mut report = TagReport {
+            path: path.to_vec(),
+            class,
+            id: ids,
+            relations,
+            connection,
+            state: TagState::Unknown,
+            queries: Vec::new(),
+            value: self.shows_rows.then_some(Data::Null),
+        };
+        let mut warn = |text: String| warnings.push(format!("{}: {text}", dotted(path)));
+        let Some(models) = self.models else {
+            if tag.relations.len() >= HEAVY_QUERIES {
+                warn(format!("a heavy relation tree: {} queries on every attempt", tag.relations.len() + 1));
+            }
+            return report;
+        };
+        let redeem = |tag, argument| models.logging(|| models.redeem(&[Claim { tag, argument }]).remove(0));
+        let (rows, queries) = redeem(tag, argument);
+        let is_whole = rows.is_ok();
+        // A relation that cannot be read need not hide whether the row is there.
+        let bare = Tag { relations: Vec::new(), ..tag.clone() };
+        let Ok(rows) = rows
+            .inspect_err(|error| warn(format!("it cannot be redeemed: {error:#}")))
+            .or_else(|_| redeem(&bare, None).0)
+        else {
+            return report;
+        };
+        let keys_where = |test: fn(&Option<Record>) -> bool| {
+            tag.ids
+                .as_slice()
+                .iter()
+                .zip(&rows)
+                .filter(|(_, row)| test(row))
+                .map(|(key, _)| key.clone())
+                .collect::<Vec<Key>>()
+        };
+        let (missing, trashed) =
+            (keys_where(Option::is_none), keys_where(|row| row.as_ref().is_some_and(|row| row.is_trashed)));
+        report.state = match (missing.len(), trashed.len()) {
+            (0, 0) => TagState::Found,
+            (0, _) => TagState::Trashed,
+            (count, _) if count == rows.len() => TagState::Missing,
+            _ => TagState::Partial,
+        };
+        let is_collection = matches!(tag.ids, Ids::Many(_));
+        if !missing.is_empty() {
+            let fate = if is_collection {
+                "Laravel leaves such rows out without a word"
+            } else {
+                "the job will not run, unless it allows for that"
+            };
+            warn(format!("{} is missing; {fate}", Tag::describe(tag.model_name(), &missing)));
+        }
+        if !trashed.is_empty() {
+            warn(format!(
+                "{} is trashed, and is handed over all the same unless `trashed = \"missing\"`",
+                Tag::describe(tag.model_name(), &trashed)
+            ));
+        }
+        let mut values: Vec<_> = rows.into_iter().flatten().map(Record::into_data).collect();
+        let related: usize = values.iter().map(related_rows).sum();
+        if related >= HEAVY_ROWS || queries.len() > HEAVY_QUERIES {
+            warn(format!(
+                "a heavy relation tree: {} queries read {related} related rows on every attempt; narrow it with `with` or `without_relations`",
+                queries.len()
+            ));
+        }
+        report.queries = queries;
+        report.value = report.value.map(|_| {
+            if !is_whole {
+                Data::Null
+            } else if is_collection {
+                Data::List(values)
+            } else {
+                values.pop().unwrap_or_default()
+            }
+        });
+        report
+    }
+}
+
+fn related_rows(row: &Data) -> usize {
+    let count = |(_, value): &(Name, Data)| match value {
+        Data::Shared(rows) if let Data::List(rows) = &**rows => rows.iter().map(|row| 1 + related_rows(row)).sum(),
+        Data::Shared(row) => 1 + related_rows(row),
+        _ => 0,
+    };
+    row.fields().iter().map(count).sum()
+}
+
+/// The class that Laravel would show for a command, which for its wrappers is that of the thing inside.
+fn wrapped_class<'c>(class: &'c str, args: &'c Fields) -> &'c str {
+    let property = match class {
+        r"Illuminate\Mail\SendQueuedMailable" => "mailable",
+        r"Illuminate\Notifications\SendQueuedNotifications" => "notification",
+        r"Illuminate\Broadcasting\BroadcastEvent" => "event",
+        r"Illuminate\Events\CallQueuedListener" => "class",
+        _ => return class,
+    };
+    let value = args.iter().find(|(name, _)| name == property).map(|(_, value)| value.get("@class").unwrap_or(value));
+    value.and_then(Data::as_str).unwrap_or(class)
+}

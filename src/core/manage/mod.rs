@@ -1,0 +1,17 @@
+//! Looking at and steering jobs that are waiting or have failed. Commands and the dashboard share all of it.
+
+mod batches;
+mod failed;
+mod filter;
+mod flags;
+mod inspect;
+mod waiting;
+
+pub use batches::{
+    BatchView, cancel_batch, cancel_members, each_batch_failure, find_batch, prune_batches, retry_batch,
+};
+pub use failed::{Group, Retried, each_failed, forget_failed, group_failed, retry_failed};
+pub use filter::{Filter, Reader, job_name};
+pub use flags::{restart, set_paused};
+pub use inspect::{Inspection, Inspector, Link, TagReport, TagState};
+pub use waiting::{Cancelled, State, cancel, clear, each_waiting, reap_workers};

@@ -1,0 +1,188 @@
+//! The worker's side of one turn: which of the offered jobs it takes.
+
+use super::Task;
+use super::desk::Desk;
+use super::pool::Capacity;
+use super::settle::Ended;
+use super::statements::SqlJobs;
+use super::troubles::Troubles;
+use crate::core::clock::{self, Seconds};
+use crate::core::payload::Name;
+use crate::core::project::Handler;
+use crate::core::queue::cache::FOREVER;
+use crate::core::queue::{Answer, Hold, Intake, Job, Settlement};
+use crate::core::rules::{Decision, Outcome};
+use anyhow::Result;
+use std::time::Instant;
+
+/// How soon to look again at a lock that another worker holds.
+const LOCK_POLL_MS: i64 = 100;
+/// Jobs that need no process are taken in pages of this many.
+const PAGE: usize = 64;
+
+pub struct Turn<'a> {
+    pub desk: &'a mut Desk,
+    pub troubles: &'a Troubles,
+    pub sql: &'a mut SqlJobs,
+    pub capacity: Capacity,
+    /// How many more jobs this worker may start.
+    pub budget: usize,
+    /// Only find out whether any job is ready.
+    pub is_probe: bool,
+    pub is_php_checked: bool,
+    /// After this, no more SQL runs in this transaction. `None` until the write window has been waited for.
+    pub deadline: Option<Instant>,
+    pub taken: Taken,
+}
+
+#[derive(Default)]
+pub struct Taken {
+    pub reserved: Vec<Box<Task>>,
+    /// Jobs that end within the turn.
+    pub settlements: Vec<Settlement>,
+    pub ended: Vec<Ended>,
+    pub was_full: bool,
+    pub wants_php: bool,
+    pub wants_window: bool,
+    is_closed: bool,
+    /// Reserved jobs that will end without a process.
+    idle: usize,
+}
+
+fn gate(kind: &str, name: &str, until: i64) -> Hold {
+    Hold::Gate { name: Name::from(format!("{kind}:{name}")), until }
+}
+
+pub fn lock_gate(key: &str) -> Hold {
+    gate("lock", key, 0)
+}
+
+impl Turn<'_> {
+    fn examine(&mut self, job: Job) -> Result<Result<Box<Task>, Hold>> {
+        let now = self.desk.store.queue.now();
+        Ok(self.desk.examine(job, now)?.and_then(|task| {
+            let files = [Some(&task.file), task.needs_php.then_some(&self.desk.php)];
+            let hold = files.into_iter().flatten().find_map(|file| self.troubles.hold(&file.name));
+            hold.map_or(Ok(task), Err)
+        }))
+    }
+
+    /// The limiter or lock that holds the task. With `pass`, one that none holds goes through them.
+    fn gates(&self, task: &Task, pass: bool) -> Result<Option<Hold>> {
+        let (store, file) = (&self.desk.store, &task.file);
+        if task.verdict.is_some() {
+            return Ok(None);
+        }
+        // No handler outlives its timeout, so a lock that lasts a little longer needs no renewing.
+        let lifetime = task
+            .settings
+            .timeout
+            .map_or(FOREVER, |timeout| clock::whole_seconds(timeout + store.connection.retry_after) + 10);
+        let overlap = task.overlap.as_ref().and_then(|lock| Some((lock, lock.owner.as_deref()?)));
+        if let Some((lock, owner)) = overlap {
+            let holder = if pass {
+                store.locks.lock(&lock.key, owner, lifetime)?
+            } else {
+                store.locks.holder(&lock.key)?.filter(|holder| holder != owner)
+            };
+            if holder.is_some() {
+                return Ok(Some(gate("lock", &lock.key, store.queue.now_ms() + LOCK_POLL_MS)));
+            }
+        }
+        if let Some((name, limit)) = &file.rate_limit
+            && let Some(until) =
+                self.desk.options.limits.as_ref().unwrap_or(&store.queue).throttle(name, limit, pass)?
+        {
+            overlap.filter(|_| pass).map(|(lock, _)| store.locks.unlock(lock)).transpose()?;
+            return Ok(Some(gate("limiter", name, until)));
+        }
+        match &task.unique {
+            Some(lock) if pass && file.unique_until_processing => store.locks.unlock(lock)?,
+            Some(lock) if pass && (file.unique_for.is_some() || lock.owner.as_deref() != Some(&task.uuid)) => {
+                store.locks.extend(lock, lifetime)?
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self, mut task: Box<Task>, outcome: Outcome, now: Seconds) -> Answer {
+        let decision = self.desk.decide(&mut task, outcome, now);
+        // What follows must see the batch cancelled, or the wait that has begun.
+        let cancels_batch = matches!(decision, Decision::Fail(_))
+            && task.batch.as_ref().is_some_and(|batch| !batch.state.allow_failures);
+        self.taken.is_closed |= cancels_batch || task.overlap.is_some() || matches!(decision, Decision::PutBack { .. });
+        let (settlement, ended) = self.desk.settle(task, decision, now);
+        self.taken.settlements.push(settlement);
+        self.taken.ended.push(ended);
+        Answer::Finished
+    }
+}
+
+impl Intake for Turn<'_> {
+    fn room(&self) -> usize {
+        if self.taken.is_closed || self.taken.idle >= PAGE { 0 } else { self.budget.min(self.capacity.room()) }
+    }
+
+    fn objection(&mut self, job: &Job) -> Result<Option<Hold>> {
+        match self.examine(job.clone())? {
+            Ok(task) => self.gates(&task, false),
+            Err(hold) => Ok(Some(hold)),
+        }
+    }
+
+    fn offer(&mut self, job: Job) -> Result<Answer> {
+        if self.room() == 0 {
+            return Ok(Answer::Full);
+        }
+        let mut task = match self.examine(job)? {
+            Ok(task) => task,
+            Err(hold) => return Ok(Answer::Held(hold)),
+        };
+        let is_sql = matches!(task.file.handler, Some(Handler::Sql(_)));
+        let runs_here = is_sql && !task.needs_php && self.sql.shares_transaction();
+        let needs_process = task.needs_php || !is_sql && task.verdict.is_none();
+        self.taken.wants_php |= task.needs_php && !self.is_php_checked;
+        self.taken.wants_window |= runs_here && self.deadline.is_none();
+        let fits = if needs_process { self.capacity.fits(&task) } else { !is_sql || self.capacity.has_free_slot() };
+        if !fits || self.is_probe || self.taken.wants_php || self.taken.wants_window {
+            // A job that could not start anyway must not keep out those behind it.
+            if let Some(hold) = self.gates(&task, false)? {
+                return Ok(Answer::Held(hold));
+            }
+            self.taken.was_full = !fits;
+            return Ok(Answer::Full);
+        }
+        if let Some(hold) = self.gates(&task, true)? {
+            return Ok(Answer::Held(hold));
+        }
+        self.budget -= 1;
+        if runs_here || task.job.is_spent {
+            let outcome = match task.verdict.clone() {
+                Some(verdict) => verdict,
+                None => self.sql.run_in_turn(self.desk, &mut task)?,
+            };
+            self.capacity.expect(PAGE);
+            let answer = self.finish(task, outcome, self.desk.store.queue.now());
+            let ended = self.taken.ended.last().map(|ended| ended.task.started + ended.took);
+            self.taken.is_closed |= self.sql.must_run_alone() || ended >= self.deadline;
+            return Ok(answer);
+        }
+        if needs_process {
+            self.capacity.take(&task);
+        } else {
+            // SQL that runs after the commit waits its turn, and a crash meanwhile would cost it a try.
+            self.taken.idle += if task.verdict.is_none() { PAGE } else { 1 };
+        }
+        self.taken.reserved.push(task);
+        Ok(Answer::Reserve)
+    }
+
+    fn finished(&self) -> &[Settlement] {
+        &self.taken.settlements
+    }
+
+    fn start_over(&mut self) {
+        self.desk.unhandled.clear();
+    }
+}
