@@ -2,7 +2,7 @@
 
 use super::frontier::{Frontier, Reason, Stretch};
 use super::{COLUMNS, SqlQueue, read_job};
-use crate::core::db::Param;
+use crate::core::db::{Dialect, Param};
 use crate::core::payload::Name;
 use crate::core::queue::{Answer, Hold, Intake, Job};
 use anyhow::{Result, bail};
@@ -52,9 +52,11 @@ enum Step {
 
 impl Scanner {
     pub fn new(queue: &SqlQueue, patient: bool) -> Self {
+        // PostgreSQL would give the bound the type of an older table's `id`, which the end of the queue overflows.
+        let last = if queue.db.dialect() == Dialect::Postgres { "cast(?3 as bigint)" } else { "?3" };
         let reading = format!(
             "select {COLUMNS}, case when reserved_at is null and available_at <= ?4 or reserved_at <= ?5 then payload end \
-             from {} where queue = ?1 and id >= ?2 and id <= ?3 order by id limit ",
+             from {} where queue = ?1 and id >= ?2 and id <= {last} order by id limit ",
             queue.jobs.quoted
         );
         Self { locking: queue.db.dialect().skip_locked().into(), reading, patient, has_indexes: None }
