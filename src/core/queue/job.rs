@@ -6,6 +6,9 @@ use crate::core::rules::BatchStep;
 use compact_str::ToCompactString;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+/// Ids from here on are hashes, for a store that numbers nothing. They stay exact as JSON numbers.
+pub(super) const DERIVED_IDS: i64 = 1 << 52;
+
 #[derive(Clone, Debug)]
 pub struct NewJob {
     pub queue: Name,
@@ -39,7 +42,11 @@ impl Job {
     /// The payload's uuid. A job without one gets the same made-up one on every attempt.
     pub fn uuid(&self, envelope: Option<&Envelope>) -> Name {
         envelope.and_then(|envelope| envelope.uuid.clone()).unwrap_or_else(|| {
-            let hash = xxh3_128_with_seed(&self.payload, self.id as u64 ^ (self.created_at as u64).rotate_left(32));
+            let hash = match self.id {
+                // Such a payload changes with each attempt.
+                DERIVED_IDS.. => xxh3_128_with_seed(&self.id.to_be_bytes(), 0),
+                id => xxh3_128_with_seed(&self.payload, id as u64 ^ (self.created_at as u64).rotate_left(32)),
+            };
             uuid::Builder::from_random_bytes(hash.to_be_bytes()).into_uuid().to_compact_string()
         })
     }

@@ -4,6 +4,7 @@ pub mod books;
 pub mod cache;
 mod job;
 mod presence;
+mod redis;
 mod sql;
 mod store;
 pub mod tables;

@@ -2,12 +2,13 @@
 
 use super::Queue;
 use super::books::{Batches, Books, FailedJobs};
-use super::cache::{Cache, SqlCache};
+use super::cache::{Cache, FileCache, RedisCache, SqlCache, UndoableLocks};
+use super::redis::{Client, RedisQueue};
 use super::sql::SqlQueue;
 use super::tables::{self, Finder};
 use crate::core::db::{Access, Db, Location};
-use crate::core::project::laravel::CacheStore;
-use crate::core::project::{Connection, Project};
+use crate::core::project::laravel::{CacheStore, Laravel};
+use crate::core::project::{Connection, Database, Project};
 use anyhow::{Result, bail};
 use std::rc::Rc;
 
@@ -49,6 +50,36 @@ impl Finders<'_> {
     }
 }
 
+fn is_in_sql(app: &Laravel) -> bool {
+    matches!(app.cache, CacheStore::Database { .. } | CacheStore::Other(_))
+}
+
+fn sql_cache(finder: &mut Finder, app: Option<&Laravel>) -> Result<Rc<dyn Cache>> {
+    let (table, lock_table) = match app.map(|app| &app.cache) {
+        Some(CacheStore::Database { table, lock_table }) => (Some(table.as_str()), Some(lock_table.as_str())),
+        _ => (None, None),
+    };
+    let (values, locks) = (finder.find_or_own(&tables::CACHE, table)?, finder.find_or_own(&tables::LOCKS, lock_table)?);
+    Ok(Rc::new(SqlCache::new(values, locks, app.map_or(DEFAULT_CACHE_PREFIX, |app| &app.cache_prefix))))
+}
+
+/// The cache that holds flags, and the same again if it is on Redis.
+type Flags = (Rc<dyn Cache>, Option<Rc<RedisCache>>);
+
+/// A cache on Redis connects only when it is used.
+fn open_flags(finders: &mut Finders, main: &Database) -> Result<Flags> {
+    let app = finders.project.laravel.as_ref();
+    Ok(match app.map(|app| (app, &app.cache)) {
+        Some((app, CacheStore::Redis { values, locks })) => {
+            let [values, locks] = [values, locks].map(|location| Rc::new(Client::new(location, &app.redis_prefix)));
+            let cache = Rc::new(RedisCache::new(values, locks, &app.cache_prefix));
+            (cache.clone(), Some(cache))
+        }
+        Some((app, CacheStore::File { folder })) => (Rc::new(FileCache::new(folder, app.major)), None),
+        _ => (sql_cache(finders.of(&main.location, &main.prefix)?, app)?, None),
+    })
+}
+
 impl Store {
     pub fn open(project: &Project, connection: Option<&str>, access: Access) -> Result<Self> {
         let (connection, main) = (project.connection(connection)?, project.main_database()?);
@@ -81,27 +112,28 @@ impl Store {
         let receipts = is_apart.then(|| ledger.find(&tables::RECEIPTS)).transpose()?;
         let books = Rc::new(Books::new(&connection.name, failed, batches, receipts));
 
-        let cache_prefix = app.map_or(DEFAULT_CACHE_PREFIX, |app| &app.cache_prefix);
-        let app_tables = match app.map(|app| &app.cache) {
-            Some(CacheStore::Database { table, lock_table }) => (Some(table.as_str()), Some(lock_table.as_str())),
-            _ => (None, None),
+        let (flags, redis_flags) = open_flags(&mut finders, &main)?;
+        let locks_are_atomic = is_sql && app.is_none_or(|app| connection.location == main.location && is_in_sql(app));
+        let (queue, locks): (Rc<dyn Queue>, Rc<dyn Cache>) = match jobs {
+            Some(jobs) => {
+                let finder = finders.of(&connection.location, &connection.prefix)?;
+                let shares_flags = app.is_some() || connection.location == main.location;
+                let locks = if shares_flags { flags.clone() } else { sql_cache(finder, None)? };
+                if access != Access::Read {
+                    jobs.require()?;
+                }
+                (Rc::new(SqlQueue::new(jobs, finder, connection.retry_after, books.clone(), locks.clone())?), locks)
+            }
+            None => {
+                let client = Rc::new(Client::new(&connection.location, &connection.prefix));
+                let own = || Rc::new(RedisCache::new(client.clone(), client.clone(), DEFAULT_CACHE_PREFIX));
+                let in_redis = if app.is_some() { redis_flags } else { Some(own()) };
+                let lock_prefix = in_redis.as_ref().and_then(|cache| cache.lock_prefix_for(&client));
+                let locks = Rc::new(UndoableLocks::new(in_redis.map_or(flags.clone(), |cache| cache)));
+                let queue = RedisQueue::new(client, connection.retry_after, books.clone(), locks.clone(), lock_prefix)?;
+                (Rc::new(queue), locks)
+            }
         };
-        let sql_cache = |finder: &mut Finder| -> Result<_> {
-            let (values, locks) =
-                (finder.find_or_own(&tables::CACHE, app_tables.0)?, finder.find_or_own(&tables::LOCKS, app_tables.1)?);
-            Ok(Rc::new(SqlCache::new(values, locks, cache_prefix)))
-        };
-        let flags: Rc<dyn Cache> = sql_cache(finders.of(&main.location, &main.prefix)?)?;
-        let locks_are_atomic = app.is_none() || connection.location == main.location;
-
-        let Some(jobs) = jobs else { bail!("{} is not a SQL database", connection.location) };
-        let finder = finders.of(&connection.location, &connection.prefix)?;
-        let locks: Rc<dyn Cache> =
-            if app.is_some() || connection.location == main.location { flags.clone() } else { sql_cache(finder)? };
-        if access != Access::Read {
-            jobs.require()?;
-        }
-        let queue = Rc::new(SqlQueue::new(jobs, finder, connection.retry_after, books.clone(), locks.clone())?);
 
         finders.all.iter_mut().try_for_each(|(_, finder)| finder.create_missing())?;
         Ok(Self { connection, queue, books, locks, locks_are_atomic, flags })

@@ -1,8 +1,14 @@
 //! Flags and locks, under the keys and in the form that Laravel's cache gives them.
 
+mod file;
+mod redis;
 mod sql;
+mod undoable;
 
+pub(super) use file::FileCache;
+pub(super) use redis::RedisCache;
 pub use sql::SqlCache;
+pub(super) use undoable::UndoableLocks;
 
 use crate::core::clock::Seconds;
 use crate::core::payload::Lock;

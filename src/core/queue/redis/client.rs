@@ -1,0 +1,188 @@
+//! One connection to Redis, made when first needed and again after it breaks.
+
+use super::scripts::Lua;
+use crate::core::clock;
+use crate::core::db::{Location, Tls, TlsMode, Transient};
+use anyhow::{Context, Result, anyhow, bail};
+use redis::{ClientTlsConfig, Cmd, Connection, FromRedisValue, RedisError, TlsCertificates, ToRedisArgs, Value};
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+use url::Url;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for a script that publishes millions of jobs.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A connection that has rested this long is checked before its next use.
+const REST: Duration = Duration::from_millis(500);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(30);
+/// Refusals that pass by themselves or that an operator must cure.
+const PASSING: [&str; 9] =
+    ["LOADING", "BUSY", "OOM", "READONLY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "TRYAGAIN", "CLUSTERDOWN"];
+
+pub struct Client {
+    pub location: Location,
+    pub prefix: String,
+    connection: RefCell<Option<Connection>>,
+    /// The server's time in milliseconds, and when it was that. `None` until the first login.
+    clock: Cell<Option<(i64, Instant)>>,
+    last_used: Cell<Instant>,
+}
+
+/// The arguments of a script.
+#[derive(Default)]
+pub struct Args(Vec<Vec<u8>>);
+
+impl Args {
+    pub fn of(values: impl ToRedisArgs) -> Self {
+        Self(values.to_redis_args())
+    }
+
+    pub fn add(&mut self, values: impl ToRedisArgs) {
+        values.write_redis_args(&mut self.0);
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Client {
+    pub fn new(location: &Location, prefix: &str) -> Self {
+        Self {
+            location: location.clone(),
+            prefix: prefix.into(),
+            connection: None.into(),
+            clock: None.into(),
+            last_used: Instant::now().into(),
+        }
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.clock.get().map_or_else(clock::now_ms, |(then, when)| then + when.elapsed().as_millis() as i64)
+    }
+
+    /// Makes sure of a connection that works as far as can be told.
+    pub fn connect(&self) -> Result<()> {
+        let mut slot = self.connection.borrow_mut();
+        let is_trusted = self.last_used.get().elapsed() < REST
+            && self.clock.get().is_some_and(|(_, when)| when.elapsed() < CLOCK_INTERVAL);
+        slot.take_if(|connection| !is_trusted && self.read_clock(connection).is_err());
+        if slot.is_none() {
+            *slot = Some(self.log_in().map_err(|error| {
+                let cause = error.downcast_ref::<RedisError>();
+                // If the login worked before, whatever stops it now is no job's fault.
+                let may_pass = self.clock.get().is_some() || cause.is_some_and(|it| it.is_io_error() || passes(it));
+                let cure = if may_pass { "check that it is running" } else { "check the URL and its password" };
+                let text = format!("cannot connect to {} ({error:#}): {cure}", self.location);
+                if may_pass { Transient(text).into() } else { anyhow!(text) }
+            })?);
+        }
+        Ok(())
+    }
+
+    fn log_in(&self) -> Result<Connection> {
+        let Location::Server(url) = &self.location else { bail!("it is not a Redis server") };
+        let mut connection = configure(url)?.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+        connection.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        connection.set_write_timeout(Some(ANSWER_TIMEOUT))?;
+        self.read_clock(&mut connection)?;
+        Ok(connection)
+    }
+
+    fn read_clock(&self, connection: &mut Connection) -> Result<(), RedisError> {
+        let (seconds, micros): (i64, i64) = redis::cmd("TIME").query(connection)?;
+        self.clock.set(Some((seconds * 1000 + micros / 1000, Instant::now())));
+        self.last_used.set(Instant::now());
+        Ok(())
+    }
+
+    /// False after an error that leaves it unknown whether the command ran.
+    pub fn is_connected(&self) -> bool {
+        self.connection.borrow().is_some()
+    }
+
+    fn send(&self, command: &Cmd) -> Result<Result<Value, RedisError>> {
+        self.connect()?;
+        let mut slot = self.connection.borrow_mut();
+        let answer = command.query(slot.as_mut().expect("just connected"));
+        self.last_used.set(Instant::now());
+        match answer {
+            Err(error) if error.code().is_none() => {
+                *slot = None;
+                bail!(Transient(format!("lost the connection to {}: {error}", self.location)))
+            }
+            // After a failover, the name leads to another server.
+            Err(error) if error.code() == Some("READONLY") => {
+                *slot = None;
+                Ok(Err(error))
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    fn read<T: FromRedisValue>(&self, answer: Result<Value, RedisError>) -> Result<T> {
+        let value = answer.map_err(|error| {
+            let text = format!("{} refused a command: {error}", self.location);
+            if passes(&error) { Transient(text).into() } else { anyhow!(text) }
+        })?;
+        T::from_redis_value(value).with_context(|| format!("cannot read the answer of {}", self.location))
+    }
+
+    pub fn command<T: FromRedisValue>(&self, name: &str, args: impl ToRedisArgs) -> Result<T> {
+        self.read(self.send(redis::cmd(name).arg(args))?)
+    }
+
+    pub fn run<T: FromRedisValue>(&self, script: &Lua, args: &Args) -> Result<T> {
+        let call = |name, script: &str| self.send(redis::cmd(name).arg(script).arg(0).arg(&self.prefix).arg(&args.0));
+        match call("EVALSHA", &script.hash)? {
+            Err(error) if error.code() == Some("NOSCRIPT") => self.read(call("EVAL", script.source)?),
+            answer => self.read(answer),
+        }
+    }
+
+    /// Streams what follows `start` in each key that has it after the prefix. A key may come twice.
+    pub fn scan(&self, start: &str, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let start = format!("{}{start}", self.prefix);
+        let pattern: String = start.chars().flat_map(|char| ['\\', char]).chain(['*']).collect();
+        let mut cursor = 0;
+        loop {
+            let (next, keys): (u64, Vec<Vec<u8>>) = self.command("SCAN", (cursor, "MATCH", &pattern, "COUNT", 1000))?;
+            keys.iter().filter_map(|key| str::from_utf8(key).ok()?.strip_prefix(&start)).try_for_each(&mut each)?;
+            if next == 0 {
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+}
+
+fn passes(error: &RedisError) -> bool {
+    error.code().is_some_and(|code| PASSING.contains(&code))
+}
+
+fn configure(url: &Url) -> Result<redis::Client> {
+    if url.scheme() == "redis+unix" {
+        return Ok(redis::Client::open(url.clone())?);
+    }
+    let tls = Tls::from_url(url, if url.scheme() == "rediss" { TlsMode::VerifyFull } else { TlsMode::Disable })?;
+    // Redis does not negotiate, so a mere preference for TLS leaves it to the scheme.
+    let is_secure = tls.mode > TlsMode::Prefer || tls.mode == TlsMode::Prefer && url.scheme() == "rediss";
+    let address = &url[url::Position::BeforeUsername..url::Position::AfterPath];
+    if !is_secure {
+        return Ok(redis::Client::open(format!("redis://{address}"))?);
+    }
+    #[allow(deprecated, reason = "the provider that the SQL drivers use")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let read = |path: &std::path::Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let client_tls = match &tls.identity {
+        Some((certificate, key)) => Some(ClientTlsConfig { client_cert: read(certificate)?, client_key: read(key)? }),
+        None => None,
+    };
+    let certificates = TlsCertificates { client_tls, root_cert: tls.ca.as_deref().map(read).transpose()? };
+    let check = if tls.mode < TlsMode::VerifyCa { "#insecure" } else { "" };
+    Ok(redis::Client::build_with_tls(format!("rediss://{address}{check}"), certificates)?)
+}

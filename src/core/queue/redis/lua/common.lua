@@ -1,0 +1,75 @@
+-- Starts every script. Arguments are read in order, and the first is the prefix of all keys.
+local call, cursor = redis.call, 0
+local function take()
+  cursor = cursor + 1
+  return ARGV[cursor]
+end
+local function take_number() return tonumber(take()) end
+local function remaining() return function() if cursor < #ARGV then return take() end end end
+
+local prefix = take()
+local time = call('time')
+local now, now_ms = tonumber(time[1]), time[1] * 1000 + math.floor(time[2] / 1000)
+local CHUNK, DAY = 1000, 86400
+
+-- Laravel's keys.
+local function ready(queue) return prefix .. 'queues:' .. queue end
+local function delayed(queue) return ready(queue) .. ':delayed' end
+local function reserved(queue) return ready(queue) .. ':reserved' end
+local function notify(queue) return ready(queue) .. ':notify' end
+
+-- Worker's id to "SEEN_AT RECORD".
+local workers = prefix .. 'claimtag:workers'
+-- Ticket to the job's copy in the reserved set. A ticket reads "SERIAL MARK QUEUE".
+local function held(worker) return prefix .. 'claimtag:held:' .. worker end
+local function read_ticket(ticket) return ticket:match('^%S+ (%S+) (.*)$') end
+-- "NUMBER LOST..." of the worker's last call that changed anything.
+local function last_call(worker) return prefix .. 'claimtag:call:' .. worker end
+-- Gate's name to the millisecond at which it opens; and the jobs that wait behind it.
+local function gates(queue) return prefix .. 'claimtag:gates:' .. queue end
+local function gated(queue, gate) return prefix .. 'claimtag:gated:' .. queue .. ':' .. gate end
+-- SHA-1 of a ready job whose last reservation was abandoned, to the date of that reservation.
+local function crashed(queue) return prefix .. 'claimtag:crashed:' .. queue end
+-- When the last job that we requeued becomes ready.
+local function retrying(queue) return prefix .. 'claimtag:retrying:' .. queue end
+
+local function announce(queue, count)
+  local ones = {}
+  for i = 1, math.min(count, CHUNK) do ones[i] = '1' end
+  for left = count, 1, -CHUNK do call('rpush', notify(queue), unpack(ones, 1, math.min(left, CHUNK))) end
+end
+
+local function push_head(queue, payload)
+  call('lpush', ready(queue), payload)
+  announce(queue, 1)
+end
+
+-- A set cannot hold twins, which only a payload that takes no `id` can have. Early is better than lost.
+local function push(queue, at, payload)
+  if at <= now or call('zadd', delayed(queue), 'nx', at, payload) == 0 then
+    call('rpush', ready(queue), payload)
+    announce(queue, 1)
+  end
+end
+
+local function mark_crashed(queue, payload, reserved_at)
+  call('hset', crashed(queue), redis.sha1hex(payload), reserved_at)
+  call('expire', crashed(queue), 7 * DAY)
+end
+
+local function recover(queue, copy, reserved_at)
+  if call('zrem', reserved(queue), copy) == 1 then
+    push_head(queue, copy)
+    mark_crashed(queue, copy, reserved_at)
+  end
+end
+
+local function read_worker(worker)
+  return (call('hget', workers, worker) or ''):match('^(%d+) (.*)$')
+end
+
+local function write_worker(worker, record) call('hset', workers, worker, now .. ' ' .. record) end
+
+local function unlock(key, owner)
+  if owner == '' or call('get', key) == owner then call('del', key) end
+end

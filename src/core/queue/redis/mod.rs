@@ -1,0 +1,119 @@
+//! Laravel's lists and sets on Redis, with keys of our own beside them that `lua/common.lua` describes.
+
+mod client;
+mod consumer;
+mod offers;
+mod push;
+pub(super) mod scripts;
+mod settle;
+mod stamp;
+mod walk;
+mod watch;
+
+pub(super) use client::{Args, Client};
+
+use super::books::Books;
+use super::cache::UndoableLocks;
+use super::{Consumer, Job, NewJob, Queue, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
+use crate::core::clock::{self, Seconds};
+use crate::core::payload::Name;
+use crate::core::rules::Limit;
+use anyhow::{Context, Result};
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+#[derive(Clone)]
+pub struct RedisQueue {
+    client: Rc<Client>,
+    retry_after: Seconds,
+    books: Rc<Books>,
+    locks: Rc<UndoableLocks>,
+    /// What precedes the keys of locks, if they are in the queue's database and so can go in a job's own script.
+    lock_prefix: Option<String>,
+    outbox: Rc<RefCell<Option<push::Outbox>>>,
+}
+
+impl RedisQueue {
+    pub fn new(
+        client: Rc<Client>,
+        retry_after: Duration,
+        books: Rc<Books>,
+        locks: Rc<UndoableLocks>,
+        lock_prefix: Option<String>,
+    ) -> Result<Self> {
+        client.connect()?;
+        let retry_after = clock::whole_seconds(retry_after);
+        Ok(Self { client, retry_after, books, locks, lock_prefix, outbox: Rc::default() })
+    }
+
+    fn key(&self, queue: &str, suffix: &str) -> String {
+        format!("{}queues:{queue}{suffix}", self.client.prefix)
+    }
+
+    /// How long a reservation lasts unless it is renewed.
+    fn lease(&self) -> Seconds {
+        RESERVATION_LEAD + self.retry_after
+    }
+}
+
+impl Queue for RedisQueue {
+    fn now_ms(&self) -> i64 {
+        self.client.now_ms()
+    }
+
+    fn atomically(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        if self.outbox.borrow().is_some() { work() } else { self.locks.undo_on_error(|| self.publish_after(work)) }
+    }
+
+    fn push(&self, jobs: &[NewJob]) -> Result<()> {
+        let mut outbox = self.outbox.borrow_mut();
+        let outbox = outbox.as_mut().context("jobs can be pushed only inside `atomically`")?;
+        jobs.iter().try_for_each(|job| outbox.add(&self.client, job))
+    }
+
+    fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()> {
+        self.search(search, each)
+    }
+
+    fn settle(&self, settlements: &[Settlement]) -> Result<Settled> {
+        self.settle_waiting(settlements)
+    }
+
+    fn queue_names(&self) -> Result<Vec<Name>> {
+        self.occupied_queues()
+    }
+
+    fn workers(&self) -> Result<Vec<WorkerRecord>> {
+        let found: Vec<(Seconds, String, Vec<Vec<u8>>)> = self.client.run(&scripts::WORKERS, &Args::default())?;
+        let read = |(seen_at, record, copies): (_, String, Vec<Vec<u8>>)| {
+            let mut jobs: Vec<_> = copies.iter().map(|copy| (stamp::job_id(copy), stamp::attempts(copy))).collect();
+            jobs.sort_unstable();
+            Ok(WorkerRecord { seen_at, jobs, ..serde_json::from_str(&record)? })
+        };
+        found.into_iter().map(read).collect()
+    }
+
+    fn reap(&self, worker: &WorkerRecord) -> Result<()> {
+        if !self.workers()?.contains(worker) {
+            return Ok(());
+        }
+        self.client.run(&scripts::REAP, &Args::of((&worker.id, worker.seen_at, worker.jobs.len())))
+    }
+
+    fn renew(&self, worker: &str) -> Result<Vec<i64>> {
+        let lost: Option<Vec<Vec<u8>>> = self.client.run(&scripts::RENEW, &Args::of((worker, self.lease())))?;
+        Ok(lost.context("this worker was taken for dead")?.iter().map(|copy| stamp::job_id(copy)).collect())
+    }
+
+    fn throttle(&self, name: &str, limit: &Limit, take: bool) -> Result<Option<i64>> {
+        self.client.run(&scripts::THROTTLE, &Args::of((name, limit.starts, limit.memory_ms(), take)))
+    }
+
+    /// Delayed jobs are in a sorted set already.
+    fn add_indexes(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(consumer::RedisConsumer::new(self.clone(), worker, patient)?))
+    }
+}

@@ -1,0 +1,210 @@
+//! Every script that runs on the server. Each starts with `lua/common.lua`, which names the keys.
+
+use redis::Script;
+use std::sync::LazyLock;
+
+pub struct Lua {
+    pub source: &'static str,
+    pub hash: LazyLock<String>,
+}
+
+macro_rules! scripts {
+    ($($(#[$doc:meta])* $name:ident = $($part:expr),+;)+) => {$(
+        $(#[$doc])*
+        pub static $name: Lua = {
+            const SOURCE: &str = concat!(include_str!("lua/common.lua"), $($part),+);
+            Lua { source: SOURCE, hash: LazyLock::new(|| Script::new(SOURCE).get_hash().into()) }
+        };
+    )+};
+}
+
+scripts! {
+    TURN = include_str!("lua/attempts.lua"), include_str!("lua/turn.lua");
+
+    /// Stops a call from arriving late. Returns its lost jobs if it did arrive, and all that the worker holds.
+    FENCE = "
+        local worker, number, fence = take(), take(), take()
+        local last, lost = (call('get', last_call(worker)) or ''):match('^(%d+) (.*)$')
+        if last ~= number then call('set', last_call(worker), fence .. ' ', 'ex', DAY) end
+        return { last == number and lost, call('hgetall', held(worker)) }";
+
+    /// Renews the reservations of these tickets, and returns the tickets that are lost.
+    SECURE = "
+        local worker, span, lost = take(), take_number(), {}
+        for ticket in remaining() do
+          local copy, _, queue = call('hget', held(worker), ticket), read_ticket(ticket)
+          if copy and call('zscore', reserved(queue), copy) then
+            call('zadd', reserved(queue), now + span, copy)
+          else
+            lost[#lost + 1] = ticket
+          end
+        end
+        return lost";
+
+    /// Returns the copies of the jobs that are lost, or nil for a worker that was reaped.
+    RENEW = "
+        local worker, span, lost = take(), take_number(), {}
+        local _, record = read_worker(worker)
+        if not record then return false end
+        write_worker(worker, record)
+        local jobs = call('hgetall', held(worker))
+        for i = 1, #jobs, 2 do
+          local key = reserved(select(2, read_ticket(jobs[i])))
+          if call('zscore', key, jobs[i + 1]) then
+            call('zadd', key, now + span, jobs[i + 1])
+          else
+            lost[#lost + 1] = jobs[i + 1]
+          end
+        end
+        return lost";
+
+    ANNOUNCE = "write_worker(take(), take())";
+
+    WORKERS = "
+        local found = {}
+        for i, worker in ipairs(call('hkeys', workers)) do
+          local seen_at, record = read_worker(worker)
+          found[i] = { seen_at, record, call('hvals', held(worker)) }
+        end
+        return found";
+
+    REAP = "
+        local worker, seen_at, count = take(), take(), take_number()
+        local jobs = call('hgetall', held(worker))
+        if read_worker(worker) ~= seen_at or #jobs ~= 2 * count then return end
+        for i = #jobs - 1, 1, -2 do recover(select(2, read_ticket(jobs[i])), jobs[i + 1], 0) end
+        call('hdel', workers, worker)
+        call('del', held(worker))";
+
+    /// Forgets a worker that holds nothing. The last to leave also hands gated jobs back to the lists that artisan
+    /// can see, a chunk at a time, and returns whether there may be more.
+    RETIRE = "
+        local worker = take()
+        if call('exists', held(worker)) == 1 then return 0 end
+        call('hdel', workers, worker)
+        call('del', last_call(worker))
+        if call('exists', workers) == 1 then return 0 end
+        for queue in remaining() do
+          for _, gate in ipairs(call('hkeys', gates(queue))) do
+            local count = math.min(call('llen', gated(queue, gate)), CHUNK)
+            for _ = 1, count do call('rpoplpush', gated(queue, gate), ready(queue)) end
+            announce(queue, count)
+            if count == CHUNK then return 1 end
+            call('hdel', gates(queue), gate)
+          end
+        end
+        return 0";
+
+    /// Reserves waiting jobs for a command that means to end them. If it dies, they come back like any others.
+    SEIZE = "
+        local worker, span = take(), take_number()
+        local function remove(queue, payload)
+          if call('zrem', delayed(queue), payload) == 1 then return true end
+          local lists = {}
+          for i, gate in ipairs(call('hkeys', gates(queue))) do lists[i] = gated(queue, gate) end
+          lists[#lists + 1] = ready(queue)
+          local function remove_from(list)
+            if call('lrem', list, 1, payload) == 0 then return false end
+            if list == ready(queue) then call('lpop', notify(queue)) end
+            return true
+          end
+          -- Heads first, since a search of the wrong list reads all of it.
+          for _, list in ipairs(lists) do
+            if call('lindex', list, 0) == payload then return remove_from(list) end
+          end
+          for _, list in ipairs(lists) do
+            if remove_from(list) then return true end
+          end
+        end
+        local lost = {}
+        for ticket in remaining() do
+          local was_reserved, payload, _, queue = take() == '1', take(), read_ticket(ticket)
+          if was_reserved and call('zscore', reserved(queue), payload) or remove(queue, payload) then
+            call('zadd', reserved(queue), now + span, payload)
+            call('hset', held(worker), ticket, payload)
+          else
+            lost[#lost + 1] = ticket
+          end
+        end
+        call('expire', held(worker), span)
+        return lost";
+
+    /// Adds to a list that no worker reads, and that goes by itself if its dispatcher dies.
+    STAGE = "
+        local list = take()
+        for entry in remaining() do call('rpush', list, entry) end
+        call('expire', list, DAY)";
+
+    /// Pushes the staged jobs and then those given, each as a queue, a time and a payload. Repeating it does nothing.
+    PUBLISH = "
+        local list, length = take(), take_number()
+        local receipt = list .. ':published'
+        if call('exists', receipt) == 1 then return end
+        if call('llen', list) ~= length then
+          return redis.error_reply('ERR jobs were evicted while being dispatched: set maxmemory-policy to noeviction')
+        end
+        call('set', receipt, 1, 'ex', 120)
+        local function push_all(entries, first)
+          local lists = {}
+          for i = first, #entries, 3 do
+            local queue, at = entries[i], tonumber(entries[i + 1])
+            if at > now then
+              push(queue, at, entries[i + 2])
+            else
+              lists[queue] = lists[queue] or {}
+              table.insert(lists[queue], entries[i + 2])
+            end
+          end
+          for queue, payloads in pairs(lists) do
+            call('rpush', ready(queue), unpack(payloads))
+            announce(queue, #payloads)
+          end
+        end
+        for _ = 1, length, 3 * CHUNK do
+          push_all(call('lrange', list, 0, 3 * CHUNK - 1), 1)
+          call('ltrim', list, 3 * CHUNK, -1)
+        end
+        push_all(ARGV, cursor + 1)";
+
+    /// The lists of a queue, those with the oldest jobs first.
+    LISTS = "
+        local queue, lists = take(), {}
+        for i, gate in ipairs(call('hkeys', gates(queue))) do lists[i] = gated(queue, gate) end
+        lists[#lists + 1] = ready(queue)
+        return lists";
+
+    /// Those of these queues that hold a job.
+    OCCUPIED = "
+        local found = {}
+        for queue in remaining() do
+          local count = call('exists', ready(queue), delayed(queue), reserved(queue))
+          for _, gate in ipairs(call('hkeys', gates(queue))) do count = count + call('exists', gated(queue, gate)) end
+          if count > 0 then found[#found + 1] = queue end
+        end
+        return found";
+
+    THROTTLE = "
+        local key, starts, memory = prefix .. 'claimtag:starts:' .. take(), take_number(), take_number()
+        local oldest = call('lindex', key, starts - 1)
+        if oldest and oldest + memory > now_ms then return oldest + memory end
+        if take() == '1' then
+          call('lpush', key, now_ms)
+          call('ltrim', key, 0, starts - 1)
+          call('pexpire', key, memory)
+        end";
+
+    LOCK = "
+        local key, owner, lifetime = take(), take(), take()
+        local holder = call('get', key)
+        if holder and holder ~= owner then return holder end
+        call('set', key, owner, 'ex', lifetime)";
+
+    EXTEND = "
+        local key, owner, lifetime = take(), take(), take_number()
+        local left = call('pttl', key)
+        if left >= 0 and left < lifetime * 1000 and (owner == '' or call('get', key) == owner) then
+          call('expire', key, lifetime)
+        end";
+
+    UNLOCK = "unlock(take(), take())";
+}
