@@ -1,0 +1,11 @@
+//! One suite for every store: `sh tests/servers.sh cargo test --test stores -- --include-ignored`.
+
+mod books;
+mod caches;
+mod holding;
+mod pushing;
+mod redis_layout;
+mod settling;
+mod sql_tables;
+mod support;
+mod worker;

@@ -1,0 +1,145 @@
+//! What artisan sees and leaves on Redis, and what a connection can do to us.
+
+use crate::support::*;
+use crate::worker::Worker;
+use ::redis::Commands;
+use claimtag::core::db::{Access, is_transient};
+use claimtag::core::queue::{End, Store, Unconfirmed};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+on_stores!([redis]:
+    a_reservation_changes_only_the_attempts,
+    odd_payloads_are_neither_lost_nor_in_the_way,
+    an_expired_reservation_comes_back_as_a_crash,
+    a_push_wakes_a_watcher_which_keeps_no_entry,
+    the_last_worker_hands_gated_jobs_back,
+    a_lost_answer_is_confirmed,
+    every_form_of_url_connects,
+);
+
+fn key(site: &Site, suffix: &str) -> String {
+    format!("{}_queues:default{suffix}", site.name)
+}
+
+fn members(site: &Site, suffix: &str) -> Vec<String> {
+    site.redis().zrange(key(site, suffix), 0, -1).unwrap()
+}
+
+fn a_reservation_changes_only_the_attempts(site: &Site) {
+    let store = site.open();
+    for payload in [
+        r#"{"uuid":"a","data":{"attempts":7,"n":12345678901234567890,"e":[]},"id":"abc","attempts":#,"delay":null}"#,
+        r#"{"uuid":"b","s":"\"attempts\":5,\\","attempts":#,"data":{"x":1,"id":"q","attempts":9},"id":"def"}"#,
+    ] {
+        let () = site.redis().rpush(key(site, ""), payload.replace('#', "0")).unwrap();
+        let mut worker = Worker::new(&store, false);
+        let job = worker.take(1).remove(0);
+        assert_eq!(members(site, ":reserved"), [payload.replace('#', "1")]);
+        worker.settle(&[ending(&job, End::Requeue { delay: 60, attempts: 1, keep_created_at: false })]);
+        assert!(members(site, ":delayed").contains(&payload.replace('#', "1")));
+    }
+}
+
+fn odd_payloads_are_neither_lost_nor_in_the_way(site: &Site) {
+    let store = site.open();
+    let odd = ["junk", "junk", "{}", "{}", r#"{"attempts":"x"}"#, r#"{"a":"#, "[1]", ""];
+    let () = site.redis().rpush(key(site, ""), &odd).unwrap();
+    let (mut worker, mut seen) = (Worker::new(&store, false), Vec::new());
+    while let jobs @ [_, ..] = &worker.take(9)[..] {
+        seen.extend(jobs.iter().map(|job| String::from_utf8(job.payload.clone()).unwrap()));
+        assert!(worker.settle(&removing(jobs)).is_empty());
+    }
+    assert_eq!(seen, odd);
+    assert!(all(&store).is_empty());
+}
+
+fn an_expired_reservation_comes_back_as_a_crash(site: &Site) {
+    let store = site.with_jobs(&["ours"]);
+    Worker::new(&store, false).take(1);
+    for copy in [&members(site, ":reserved")[0], r#"{"uuid":"artisans","id":"abc","attempts":1}"#] {
+        let () = site.redis().zadd(key(site, ":reserved"), copy, 1000).unwrap();
+    }
+    let jobs = Worker::new(&store, false).take(5);
+    assert_eq!((names(&jobs), jobs[0].attempts, jobs[0].reserved_at), (vec!["artisans".into()], 2, Some(910)));
+}
+
+fn a_push_wakes_a_watcher_which_keeps_no_entry(site: &Site) {
+    let store = site.open();
+    let mut worker = Worker::new(&store, false);
+    let watch = worker.consumer.watch().unwrap();
+    assert!(worker.take(1).is_empty());
+    push(&store, [new_job(&store, "default", "a", 0)]);
+    let patience = Timespec { tv_sec: 30, tv_nsec: 0 };
+    assert_eq!(poll(&mut [PollFd::new(&watch.fd(), PollFlags::IN)], Some(&patience)), Ok(1));
+    eventually(|| (site.redis().llen::<_, i64>(key(site, ":notify")).unwrap() == 1).then_some(()));
+}
+
+fn the_last_worker_hands_gated_jobs_back(site: &Site) {
+    let store = site.with_jobs(&["gated1", "gated2"]);
+    let listed = || site.redis().lrange::<_, Vec<String>>(key(site, ""), 0, -1).unwrap();
+    let (before, mut worker) = (listed(), Worker::new(&store, false));
+    assert!(worker.take(1).is_empty() && listed().is_empty());
+    worker.consumer.retire().unwrap();
+    assert_eq!(listed(), before);
+}
+
+/// Relays connections, and once `cut` is set, hangs up in place of the next answer to a script.
+fn relay(server_port: u16, cut: Arc<AtomicBool>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let (server, mut buffer) = (TcpStream::connect(("127.0.0.1", server_port)).unwrap(), [0; 4096]);
+            std::thread::scope(|scope| {
+                scope.spawn(|| std::io::copy(&mut &client, &mut &server).and_then(|_| server.shutdown(Shutdown::Both)));
+                while let Ok(count @ 1..) = (&server).read(&mut buffer)
+                    && !(buffer.starts_with(b"*3") && cut.swap(false, SeqCst))
+                {
+                    let _ = (&client).write_all(&buffer[..count]);
+                }
+                let _ = client.shutdown(Shutdown::Both);
+            });
+        }
+    });
+    port
+}
+
+fn a_lost_answer_is_confirmed(site: &Site) {
+    let (cut, mut url) = (Arc::new(AtomicBool::new(false)), url::Url::parse(&site.url).unwrap());
+    url.set_port(Some(relay(url.port().unwrap(), cut.clone()))).unwrap();
+    site.keep_queue_at(url.as_str());
+    let store = site.with_jobs(&["a", "b"]);
+    let mut worker = Worker::new(&store, false);
+    let ends = removing(&worker.take(1));
+    cut.store(true, SeqCst);
+    assert!(worker.turn(&ends, 1).unwrap_err().is::<Unconfirmed>());
+    assert!(worker.consumer.confirm().unwrap().unwrap().lost.is_empty());
+    let jobs = worker.take(5);
+    assert_eq!((names(&jobs), jobs[0].attempts, all(&store).len()), (vec!["b".into()], 1, 1));
+}
+
+fn every_form_of_url_connects(site: &Site) {
+    site.with_jobs(&["a"]);
+    let open = |url: &str| {
+        site.keep_queue_at(url);
+        Store::open(&site.project(), None, Access::Read)
+    };
+    let mut url = url::Url::parse(&site.url).unwrap();
+    for text in [
+        site.url.replace("redis:", "valkey:") + "/0?prefix=ignored",
+        format!("{}?sslrootcert={}", variable("redis_tls"), variable("ca")),
+        format!("{}?sslmode=require", variable("redis_tls")),
+        format!("redis+unix://{}/redis.sock?db=0&pass={}", variable("servers"), url.password().unwrap()),
+    ] {
+        assert_eq!(names(&all(&open(&text).unwrap())), ["a"]);
+    }
+    assert!(open(&variable("redis_tls")).is_err(), "its authority is unknown");
+    url.set_password(Some("hunter2")).unwrap();
+    let refusal = open(url.as_str()).err().unwrap();
+    let text = format!("{refusal:#}");
+    assert!(text.contains("127.0.0.1") && !text.contains("hunter2") && !is_transient(&refusal), "{text}");
+}

@@ -1,0 +1,77 @@
+//! The tables that we create, and those that others did.
+
+use crate::support::*;
+use crate::worker::Worker;
+use claimtag::core::db::{Access, Db};
+use claimtag::core::queue::{NewJob, Store};
+
+on_stores!([sqlite, postgres, mysql]: our_tables_are_laravels, reading_creates_nothing, an_older_table_blocks_nothing);
+
+fn database(site: &Site) -> Db {
+    let project = site.project();
+    project.open(&project.main_database().unwrap().location, Access::Create).unwrap()
+}
+
+fn migrate(site: &Site, edit: impl Fn(&str) -> String) {
+    let path = format!(
+        "{}/fixtures/laravel/schema/{}.sql",
+        env!("CARGO_MANIFEST_DIR"),
+        site.kind.replace("postgres", "pgsql")
+    );
+    let db = database(site);
+    for statement in std::fs::read_to_string(path).unwrap().lines().skip(1) {
+        db.execute(&edit(statement.trim_end_matches(';')), &[]).unwrap();
+    }
+}
+
+fn describe(site: &Site) -> Vec<String> {
+    let queries = match site.kind {
+        "sqlite" => [
+            "select m.name, c.* from sqlite_master m, pragma_table_info(m.name) c",
+            "select m.name, i.name, i.`unique`, c.* from sqlite_master m, pragma_index_list(m.name) i, pragma_index_info(i.name) c",
+        ],
+        "postgres" => [
+            "select table_name, ordinal_position, column_name, data_type, character_maximum_length, datetime_precision, \
+             is_nullable, column_default from information_schema.columns where table_schema = 'public'",
+            "select indexdef from pg_indexes where schemaname = 'public'",
+        ],
+        _ => [
+            "select table_name, ordinal_position, column_name, column_type, collation_name, is_nullable, column_default, \
+             extra from information_schema.columns where table_schema = database()",
+            "select table_name, index_name, non_unique, seq_in_index, column_name from information_schema.statistics \
+             where table_schema = database()",
+        ],
+    };
+    let db = database(site);
+    let lines =
+        |sql| db.rows(sql, &[], |row| (0..row.width()).map(|at| row.text(at) + " ").collect::<String>()).unwrap();
+    let mut lines = queries.map(lines).concat();
+    lines.retain(|line| !line.contains("claimtag_"));
+    lines.sort();
+    lines
+}
+
+fn our_tables_are_laravels(site: &Site) {
+    let theirs = Site::new(site.kind);
+    migrate(&theirs, str::to_owned);
+    site.open();
+    assert_eq!(describe(site), describe(&theirs));
+}
+
+fn reading_creates_nothing(site: &Site) {
+    let db = database(site);
+    let store = Store::open(&site.project(), None, Access::Read).unwrap();
+    assert!(all(&store).is_empty() && store.queue.workers().unwrap().is_empty());
+    assert!(store.books.batches.find("none").unwrap().is_none() && store.locks.holder("none").unwrap().is_none());
+    assert!(db.table_names().unwrap().is_empty());
+}
+
+fn an_older_table_blocks_nothing(site: &Site) {
+    migrate(site, |sql| sql.replace("bigserial", "serial").replace("smallint unsigned", "tinyint unsigned"));
+    let store = site.open();
+    let attempts = if site.kind == "mysql" { 255 } else { 32_767 };
+    push(&store, [NewJob { attempts, ..new_job(&store, "default", "worn", 0) }, new_job(&store, "default", "a", 0)]);
+    let is_narrow = site.kind != "sqlite";
+    assert_eq!(names(&Worker::new(&store, false).take(5)), ["worn", "a"][usize::from(is_narrow)..]);
+    assert_eq!(store.books.failed.find("worn").unwrap().is_some(), is_narrow);
+}
