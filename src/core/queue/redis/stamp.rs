@@ -16,7 +16,7 @@ struct Fields<'p> {
     attempts: Option<&'p RawValue>,
     #[serde(borrow, rename = "createdAt")]
     created_at: Option<&'p RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "even_null")]
     delay: Option<&'p RawValue>,
 }
 
