@@ -6,6 +6,8 @@ mod holding;
 mod pushing;
 mod redis_layout;
 mod settling;
+#[path = "../site/mod.rs"]
+mod site;
 mod sql_tables;
 mod support;
 mod worker;

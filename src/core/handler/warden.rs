@@ -50,7 +50,7 @@ impl Warden {
             .stdin(OwnedFd::from(theirs))
             .stdout(presence.0.try_clone()?)
             .stderr(Stdio::null());
-        #[expect(clippy::zombie_processes, reason = "the worker reaps all of its children in one place")]
+        // The worker reaps all of its children in one place.
         let child = command.spawn().context("cannot start the process that watches over handlers")?;
         Ok(Self { socket, pid: child.id() as i32 })
     }

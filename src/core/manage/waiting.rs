@@ -96,7 +96,7 @@ pub(super) fn sweep(
             match choose(&job, envelope.as_ref(), &contents, &mut reader) {
                 // A reservation that is dated ahead is ours, even if it came after we asked who holds what.
                 Some(_) if job.reserved_at.is_some_and(|since| since > began || held.contains(&job.id)) => {
-                    drop(running.insert(job.id))
+                    running.extend([job.id])
                 }
                 Some(end) => {
                     bytes += job.payload.len();

@@ -75,7 +75,8 @@ impl Models {
         let (shape, connection) = (claim.shape()?, claim.tag.connection.as_deref());
         let db = &self.schema_of(class, connection)?.db;
         // One query is its own view; but on SQLite a transaction also saves taking the read lock twice.
-        if !db.in_transaction() && !(is_only_group && shape.with.is_empty() && db.dialect() != Dialect::Sqlite) {
+        let needs_no_view = is_only_group && shape.with.is_empty() && db.dialect() != Dialect::Sqlite;
+        if !db.in_transaction() && !needs_no_view {
             db.begin(Access::Read)?;
             views.push(db.clone());
         }

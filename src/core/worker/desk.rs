@@ -108,13 +108,16 @@ impl Desk {
         };
         let mut task = self.task(job, envelope, file);
         if Rc::ptr_eq(&task.file, &self.php) {
-            task.contents.batch_id = task.envelope.batch_id.clone();
+            // Whatever we cannot read, Laravel may.
+            let unread = || Contents { batch_id: task.envelope.batch_id.clone(), ..Contents::default() };
+            task.contents = task.envelope.open(&self.keys).unwrap_or_else(|_| unread());
         } else if let Err(error) = self.open(&mut task) {
             if error.is::<KeyError>() {
                 return Ok(Err(self.complain(format!("{}: {error}", task.name()))));
             }
             task.verdict = Some(unreadable(&error));
         }
+        task.note_rows();
         if let Some(id) = task.contents.batch_id.as_ref().or(task.contents.extras.callback_of.as_ref()) {
             task.batch = self.batch(id)?;
         }
@@ -148,6 +151,7 @@ impl Desk {
         Box::new(Task {
             uuid: job.uuid(Some(&envelope)),
             needs_php: matches!(file.handler, Some(Handler::Php) | None),
+            rows: Vec::new(),
             notes: Vec::new(),
             queries: Vec::new(),
             output: None,

@@ -1,10 +1,10 @@
 //! The worker's side of one turn: which of the offered jobs it takes.
 
-use super::Task;
 use super::desk::Desk;
 use super::pool::Capacity;
 use super::settle::Ended;
 use super::statements::SqlJobs;
+use super::task::{Task, Tasks};
 use super::troubles::Troubles;
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
@@ -37,7 +37,7 @@ pub struct Turn<'a> {
 
 #[derive(Default)]
 pub struct Taken {
-    pub reserved: Vec<Box<Task>>,
+    pub reserved: Tasks,
     /// Jobs that end within the turn.
     pub settlements: Vec<Settlement>,
     pub ended: Vec<Ended>,

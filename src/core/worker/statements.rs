@@ -15,10 +15,12 @@ use std::time::{Duration, Instant};
 
 const CAREFUL_FOR: Duration = Duration::from_secs(2);
 
+type Compiled = Result<Rc<Statements>, String>;
+
 pub struct SqlJobs {
     main: Location,
     is_shared: bool,
-    compiled: Vec<(Rc<JobFile>, Result<Rc<Statements>, String>)>,
+    compiled: Vec<(Rc<JobFile>, Compiled)>,
     /// The jobs that have run in the open turn.
     ran: Vec<i64>,
     /// Jobs that spoiled a turn, and how they ended.
@@ -114,7 +116,7 @@ impl SqlJobs {
         Err(anyhow!("the job failed"))
     }
 
-    fn compile(&mut self, db: &Db, file: &Rc<JobFile>) -> Result<Rc<Statements>, String> {
+    fn compile(&mut self, db: &Db, file: &Rc<JobFile>) -> Compiled {
         if let Some((_, statements)) = self.compiled.iter().find(|(known, _)| Rc::ptr_eq(known, file)) {
             return statements.clone();
         }

@@ -2,7 +2,7 @@
 
 use crate::core::handler::{Document, php};
 use crate::core::model::{Query, Redeemed, Refusal, Wanted};
-use crate::core::payload::{Contents, Envelope, Fields, Lock, Name, Tag};
+use crate::core::payload::{Contents, Data, Envelope, Fields, Key, Lock, Name, Tag};
 use crate::core::project::{Handler, JobFile, Missing};
 use crate::core::queue::Job;
 use crate::core::queue::books::Batch;
@@ -10,12 +10,17 @@ use crate::core::rules::{Decision, Outcome, Settings, exception};
 use std::rc::Rc;
 use std::time::Instant;
 
+/// Boxed, since a task is large and changes hands several times.
+pub(super) type Tasks = Vec<Box<Task>>;
+
 pub struct Task {
     /// Its `attempts` counts this one.
     pub job: Job,
     pub uuid: Name,
     pub envelope: Envelope,
     pub settings: Settings,
+    /// The model and the id of its first few tagged rows.
+    pub rows: Vec<(Name, Key)>,
     /// Lines that say what Laravel would leave silent.
     pub notes: Vec<String>,
     /// Those that redeeming made, if the worker is verbose.
@@ -50,6 +55,19 @@ impl Task {
         // A job in plain JSON names its file, and is shown like any other of that file.
         let is_by_file = self.envelope.name() == self.file.name;
         if is_by_file { &self.file.class } else { crate::core::manage::job_name(Some(&self.envelope)) }
+    }
+
+    pub(super) fn note_rows(&mut self) {
+        const MOST: usize = 100;
+        self.rows.clear();
+        for (_, value) in &mut self.contents.args {
+            value.each_tag_mut(&mut |data| {
+                if let Data::Tag(tag) = data {
+                    let keys = tag.ids.as_slice().iter().take(MOST - self.rows.len());
+                    self.rows.extend(keys.map(|key| (tag.model_name().into(), key.clone())));
+                }
+            });
+        }
     }
 
     pub(super) fn is_php(&self) -> bool {

@@ -3,6 +3,7 @@
 use super::intake::{Taken, Turn, lock_gate};
 use super::keeper::Keeper;
 use super::settle::Ended;
+use super::task::Tasks;
 use super::{Task, Until, Worker};
 use crate::core::db::is_transient;
 use crate::core::handler::warden;
@@ -215,7 +216,7 @@ impl Worker<'_> {
         }
     }
 
-    fn start(&mut self, mut tasks: Vec<Box<Task>>, began: u64) {
+    fn start(&mut self, mut tasks: Tasks, began: u64) {
         if tasks.is_empty() {
             return;
         }
