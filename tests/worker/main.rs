@@ -1,0 +1,14 @@
+//! The worker's promises, provoked with real processes and signals.
+
+mod chaos;
+mod controls;
+mod crashes;
+mod gates;
+mod outages;
+mod retries;
+mod serve;
+#[path = "../site/mod.rs"]
+mod site;
+mod sql;
+mod stopping;
+mod support;

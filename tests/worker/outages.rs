@@ -1,0 +1,99 @@
+//! Databases that go away. These tests kill servers, so each has servers of its own.
+
+use crate::site::{Site, wait_until};
+use std::process::Command;
+
+#[test]
+fn an_outage_of_the_rows_database_is_not_a_missing_row() {
+    let site = Site::new("sqlite");
+    let rows = rusqlite::Connection::open(site.path("rows.sqlite")).unwrap();
+    rows.execute_batch("create table orders (id integer primary key); insert into orders values (1)").unwrap();
+    site.set("[databases]\nrows = 'rows.sqlite'\n[models.Order]\ndatabase = 'rows'");
+    site.job(
+        "Ship",
+        "run = 'echo $JOB_ATTEMPT'\ndelete_when_missing_models = true\n[args]\norder = { model = 'Order' }",
+    )
+    .dispatch("Ship order=1");
+    std::fs::rename(site.path("rows.sqlite"), site.path("away")).unwrap();
+    let worker = site.start("queue:work --drain");
+    worker.prints("put back at no cost in tries", 1);
+    std::fs::rename(site.path("away"), site.path("rows.sqlite")).unwrap();
+    assert_eq!(worker.finish().exits(0).output(), ["1"]);
+}
+
+#[test]
+fn a_server_that_is_down_at_the_start_is_named_without_its_password() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    for scheme in ["postgres", "mysql", "redis"] {
+        let site = Site::new("sqlite");
+        site.job("Job", "run = 'true'").ok("migrate");
+        site.set(&format!("[connections.database]\nurl = '{scheme}://app:hunter2@127.0.0.1:{port}/0'"));
+        for line in ["dispatch Job", "queue:work", "queue:list"] {
+            assert!(!site.run(line).exits(2).says(&[&format!("127.0.0.1:{port}")]).stderr.contains("hunter2"));
+        }
+    }
+}
+
+fn servers(arguments: &[&str]) -> Command {
+    let mut command = Command::new("sh");
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/servers.sh")).args(arguments);
+    command
+}
+
+#[test]
+#[ignore = "needs tests/servers.sh"]
+fn each_server_is_killed_in_mid_drain_with_nothing_lost() {
+    const NAME: &str = "outages::each_server_is_killed_in_mid_drain_with_nothing_lost";
+    if std::env::var_os("CLAIMTAG_TEST_ALONE").is_none() {
+        let this = std::env::current_exe().unwrap();
+        let ran = servers(&[this.to_str().unwrap(), "--ignored", "--exact", NAME])
+            .env("CLAIMTAG_TEST_ALONE", "1")
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
+        return assert!(said.contains("1 passed"), "{said}");
+    }
+    for kind in ["postgres", "mysql", "redis"] {
+        let site = Site::new(kind);
+        site.with_orders()
+            .job("Log", "run = 'echo $ARG_N $JOB_ATTEMPT >> log'\n[args]\nn = 'int'\norder = { model = 'Order' }");
+        site.job("Add", "sql = 'update orders set total = total + 1 where id = 2'\n[args]\nn = 'int'");
+        site.dispatch_many("Log order=1 + Add", 600);
+        let workers = [(); 3].map(|()| site.start("queue:work --drain -j2"));
+        for lines in [100, 300] {
+            site.logs(lines);
+            assert!(servers(&["--kill", kind]).status().unwrap().success());
+            assert!(servers(&["--start", kind]).status().unwrap().success());
+        }
+        workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
+        let mut lines = site.log();
+        lines.sort_by_key(|line| line.split(' ').next().unwrap().parse::<u32>().unwrap());
+        assert_eq!(lines, Vec::from_iter((1..=600).map(|n| format!("{n} 1"))), "{kind}");
+        assert_eq!((site.number("select total from orders where id = 2"), site.errors()), (800, vec![]), "{kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs tests/servers.sh"]
+fn ten_workers_drain_mariadb_with_no_deadlock_surfacing() {
+    let site = Site::new("mysql");
+    let handler = r#"while read -r job; do uuid=${job#*uuid\":\"}; echo "{\"uuid\":\"${uuid%%\"*}\",\"status\":\"done\"}" >&3; done"#;
+    site.job("Job", &format!("serve = '{handler}'\n[args]\nn = 'int'")).dispatch_many("Job --batch all", 10_000);
+    let workers = [(); 10].map(|()| site.start("queue:work --drain"));
+    wait_until("half are done", || site.number("select count(*) from jobs") < 5000);
+    let ran = workers.map(|worker| worker.finish().exits(0));
+    assert_eq!(ran.iter().map(|ran| ran.stdout.matches("DONE").count()).sum::<usize>(), 10_000);
+    assert!(ran.iter().all(|ran| ran.stderr.is_empty()), "{ran:?}");
+    assert_eq!(site.number("select pending_jobs from job_batches"), 0);
+}
+
+#[test]
+#[ignore = "needs tests/servers.sh"]
+fn it_all_works_behind_pgbouncer() {
+    let site = Site::new("pgbouncer");
+    site.with_orders().job("Show", "run = 'echo $ARG_ORDER_TOTAL'\nunique = true\n[args]\norder = { model = 'Order' }");
+    site.job("Add", "sql = 'update orders set total = total + :n where id = 1'\n[args]\nn = 'int'")
+        .dispatch_many("Add --batch sums --then 'Show order=1'", 100);
+    let ran = [(); 3].map(|()| site.start("queue:work --drain")).map(|worker| worker.finish().exits(0));
+    assert_eq!(ran.iter().flat_map(|ran| ran.output()).collect::<Vec<_>>(), ["5150"]);
+}
