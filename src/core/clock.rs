@@ -47,6 +47,11 @@ pub fn span(seconds: Seconds) -> String {
     humantime::format_duration(Duration::from_secs(seconds.max(0) as u64)).to_string()
 }
 
+/// From jiff's bundled data. chrono-tz has the same in 45,000 pointers, whose relocation costs each start a millisecond.
+fn named_zone(name: &str) -> Option<jiff::tz::TimeZone> {
+    jiff::tz::TimeZone::get(name).ok()
+}
+
 fn utc(time: Seconds) -> DateTime<Utc> {
     DateTime::from_timestamp(time, 0).unwrap_or_default()
 }
@@ -58,10 +63,8 @@ pub fn local_datetime(time: Seconds) -> String {
 
 /// `2026-07-04 15:50:05` in a named zone such as `Europe/Berlin`, else in UTC.
 pub fn datetime_in(time: Seconds, zone: &str) -> String {
-    match zone.parse::<chrono_tz::Tz>() {
-        Ok(zone) => utc(time).with_timezone(&zone).format(DATETIME).to_string(),
-        Err(_) => utc(time).format(DATETIME).to_string(),
-    }
+    let offset = named_zone(zone).zip(jiff::Timestamp::from_second(time).ok()).map(|(zone, time)| zone.to_offset(time));
+    utc(time + offset.map_or(0, |offset| offset.seconds().into())).format(DATETIME).to_string()
 }
 
 /// The present as artisan's `--json` prints it.
@@ -83,12 +86,12 @@ pub fn parse_local(text: &str) -> Option<Seconds> {
 pub fn php_date_to_rfc3339(date: &str, zone: &str) -> Option<String> {
     let naive = NaiveDateTime::parse_from_str(date, DATETIME_WITH_FRACTION).ok()?;
     let zone = if zone == "Z" { "UTC" } else { zone };
-    let time = match zone.parse::<FixedOffset>() {
-        Ok(offset) => offset.from_local_datetime(&naive).single()?,
+    let offset = zone.parse::<FixedOffset>().ok().or_else(|| {
         // PHP too takes the earlier of an hour that occurs twice.
-        Err(_) => zone.parse::<chrono_tz::Tz>().ok()?.from_local_datetime(&naive).earliest()?.fixed_offset(),
-    };
-    Some(time.to_rfc3339_opts(SecondsFormat::AutoSi, false))
+        let zoned = date.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(named_zone(zone)?).ok()?;
+        FixedOffset::east_opt(zoned.offset().seconds())
+    })?;
+    Some(offset.from_local_datetime(&naive).single()?.to_rfc3339_opts(SecondsFormat::AutoSi, false))
 }
 
 #[cfg(test)]

@@ -97,3 +97,15 @@ fn it_all_works_behind_pgbouncer() {
     let ran = [(); 3].map(|()| site.start("queue:work --drain")).map(|worker| worker.finish().exits(0));
     assert_eq!(ran.iter().flat_map(|ran| ran.output()).collect::<Vec<_>>(), ["5150"]);
 }
+
+#[test]
+#[ignore = "needs tests/servers.sh"]
+fn jobs_left_on_sqlite_run_after_the_move_to_a_server() {
+    let site = Site::new("postgres");
+    let old = rusqlite::Connection::open(site.path("old.sqlite")).unwrap();
+    old.execute_batch("create table orders (id integer primary key); insert into orders values (3)").unwrap();
+    site.with_orders().job("Show", "run = 'echo $ARG_ORDER_TOTAL'\n[args]\norder = { model = 'Order' }");
+    site.dispatch("Show order=3 --database old.sqlite");
+    site.set(&format!("[databases]\nsqlite = '{}'\n[connections.old]\nurl = 'old.sqlite'", site.url)).ok("migrate");
+    assert_eq!(site.ok("queue:work old --drain").output(), ["300"]);
+}

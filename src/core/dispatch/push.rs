@@ -5,9 +5,9 @@ use super::source::Source;
 use super::values::{Resolver, Values};
 use super::{Plan, locks};
 use crate::core::clock;
-use crate::core::db::Access;
+use crate::core::db::{Access, Location, is_transient};
 use crate::core::model::Models;
-use crate::core::payload::{Keys, Name};
+use crate::core::payload::{Keys, Lock, Name};
 use crate::core::project::{Connection, Project};
 use crate::core::queue::books::StoredCallback;
 use crate::core::queue::cache::FOREVER;
@@ -15,6 +15,7 @@ use crate::core::queue::{NewJob, Store};
 use crate::core::rules::BatchStep;
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
+use std::time::Duration;
 
 pub struct BatchRequest {
     /// A new batch's name, or the id of one to add to.
@@ -43,6 +44,7 @@ pub struct Dispatcher<'d> {
     source: Source<'d>,
     /// Checked already, so that a mistake is found before any file or table is made.
     first: Option<Vec<Values>>,
+    has_read_on: bool,
     batch: Option<(&'d BatchRequest, Vec<Option<Values>>)>,
 }
 
@@ -71,7 +73,7 @@ impl<'d> Dispatcher<'d> {
         if plan.calls.iter().any(|call| call.job.encrypted) {
             keys.encrypt(b"")?;
         }
-        Ok(Self { project, plan, keys, resolver, source, first, batch })
+        Ok(Self { project, plan, keys, resolver, source, first, has_read_on: false, batch })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,15 +99,8 @@ impl<'d> Dispatcher<'d> {
         now: impl Fn() -> i64,
         mut store: impl FnMut(Vec<Built>) -> Result<()>,
     ) -> Result<()> {
-        while let Some(chunk) = match self.first.take() {
-            None => self
-                .source
-                .next_chunk()?
-                .map(|lines| self.resolver.resolve(lines))
-                .transpose()
-                .map_err(|error| self.source.blame(error))?,
-            first => first,
-        } {
+        let mut next = self.first.clone();
+        while let Some(chunk) = next {
             let (builder, now) = (self.builder(self.plan, connection, batch_id), now());
             let build = |(uuid, values): (_, &Values)| {
                 builder.build(uuid, values, now).map_err(|error| match values.line {
@@ -114,6 +109,12 @@ impl<'d> Dispatcher<'d> {
                 })
             };
             store(uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?)?;
+            let lines = self.source.next_chunk().inspect_err(|_| self.has_read_on = true)?;
+            self.has_read_on |= lines.is_some();
+            next = lines
+                .map(|lines| self.resolver.resolve(lines))
+                .transpose()
+                .map_err(|error| self.source.blame(error))?;
         }
         Ok(())
     }
@@ -153,16 +154,10 @@ impl<'d> Dispatcher<'d> {
             let stale = locks::stale(store, &locks::unique_key(self.project, &job.class, ""))?;
             store.queue.atomically(&mut || stale.iter().try_for_each(|lock| store.locks.unlock(lock)))?;
         }
-        let again = self
-            .first
-            .as_ref()
-            .filter(|_| self.source.is_single() && self.batch.is_none() && job.unique.is_some())
-            .cloned();
-        let mut dispatched = self.push_all(store)?;
-        if let (Some((key, owner)), Some(again)) = (dispatched.blocked_by.clone(), again) {
-            if locks::free_if_stale(store, &key, &owner)? {
-                self.first = Some(again);
-                dispatched = self.push_all(store)?;
+        let mut dispatched = self.push_patiently(store)?;
+        if let (Some((key, owner)), true, None) = (&dispatched.blocked_by, self.source.is_single(), &self.batch) {
+            if locks::free_if_stale(store, key, owner)? {
+                dispatched = self.push_patiently(store)?;
             }
             if let Some((_, owner)) = &dispatched.blocked_by {
                 dispatched.uuid =
@@ -172,51 +167,67 @@ impl<'d> Dispatcher<'d> {
         Ok(dispatched)
     }
 
-    fn push_all(&mut self, store: &Store) -> Result<Dispatched> {
-        let mut dispatched = Dispatched::default();
-        let (connection, lifetime) = (&store.connection, self.plan.first().unique_for.unwrap_or(FOREVER));
-        store.queue.atomically(&mut || {
-            let (batch_id, is_new) = self.find_batch(store)?;
-            self.each_chunk(
-                connection,
-                batch_id.as_deref(),
-                || store.queue.now(),
-                |chunk| {
-                    let mut jobs = Vec::with_capacity(chunk.len());
-                    for Built { uuid, job, lock } in chunk {
-                        let holder = lock
-                            .as_ref()
-                            .map(|lock| store.locks.lock(&lock.key, &uuid, lifetime))
-                            .transpose()?
-                            .flatten();
-                        match lock.zip(holder) {
-                            Some((lock, holder)) => {
-                                (dispatched.duplicates, dispatched.blocked_by) =
-                                    (dispatched.duplicates + 1, Some((lock.key, holder)))
-                            }
-                            None => {
-                                dispatched.uuid = Some(uuid);
-                                jobs.push(job);
-                            }
-                        }
-                    }
-                    dispatched.queued += jobs.len() as u64;
-                    store.queue.push(&jobs)
-                },
-            )?;
-            if let Some(id) = &batch_id {
-                let added = BatchStep::Added(dispatched.queued as i64 * self.plan.calls.len() as i64);
-                store.books.db().transaction(Access::Write, || {
-                    if is_new {
-                        self.create_batch(store, id)?;
-                    }
-                    advance_batch(store, id, &[("", added)])
-                })?;
+    /// A server breaks a deadlock by undoing one side, which can start again if it has not read past its first chunk.
+    fn push_patiently(&mut self, store: &Store) -> Result<Dispatched> {
+        let mut tries_left = 20;
+        loop {
+            let (mut dispatched, mut is_committing, mut taken) = (Dispatched::default(), false, Vec::new());
+            let result = store.queue.atomically(&mut || {
+                self.push_all(store, &mut dispatched, &mut taken)?;
+                is_committing = true;
+                Ok(())
+            });
+            let Err(error) = result else { return Ok(dispatched) };
+            // After a commit whose answer was lost, the jobs may be there.
+            if is_committing {
+                return Err(error);
             }
-            dispatched.batch = batch_id;
-            Ok(())
-        })?;
-        Ok(dispatched)
+            taken.iter().for_each(|lock| store.locks.unlock(lock).unwrap_or_default());
+            tries_left -= 1;
+            if !is_transient(&error)
+                || self.has_read_on
+                || tries_left == 0
+                || !matches!(store.connection.location, Location::Server(_))
+            {
+                return Err(error);
+            }
+            std::thread::sleep(Duration::from_millis(fastrand::u64(1..50)));
+        }
+    }
+
+    /// `taken` gets the first locks that a rollback would not free. The next duplicate finds any others stale.
+    fn push_all(&mut self, store: &Store, dispatched: &mut Dispatched, taken: &mut Vec<Lock>) -> Result<()> {
+        let lifetime = self.plan.first().unique_for.unwrap_or(FOREVER);
+        let (batch_id, is_new) = self.find_batch(store)?;
+        let push = |chunk: Vec<Built>| {
+            let mut jobs = Vec::with_capacity(chunk.len());
+            for Built { uuid, job, lock } in chunk {
+                if let Some(lock) = lock {
+                    if let Some(holder) = store.locks.lock(&lock.key, &uuid, lifetime)? {
+                        dispatched.duplicates += 1;
+                        dispatched.blocked_by = Some((lock.key, holder));
+                        continue;
+                    }
+                    taken.extend((!store.locks_are_atomic && taken.len() < 100_000).then_some(lock));
+                }
+                dispatched.uuid = Some(uuid);
+                jobs.push(job);
+            }
+            dispatched.queued += jobs.len() as u64;
+            store.queue.push(&jobs)
+        };
+        self.each_chunk(&store.connection, batch_id.as_deref(), || store.queue.now(), push)?;
+        if let Some(id) = &batch_id {
+            let added = BatchStep::Added(dispatched.queued as i64 * self.plan.calls.len() as i64);
+            store.books.db().transaction(Access::Write, || {
+                if is_new {
+                    self.create_batch(store, id)?;
+                }
+                advance_batch(store, id, &[("", added)])
+            })?;
+        }
+        dispatched.batch = batch_id;
+        Ok(())
     }
 
     /// The id of the batch, if one is asked for, and whether it has yet to be created.

@@ -165,6 +165,16 @@ impl Models {
         self.load_joined(model, shape, needed, filter, Join::default())
     }
 
+    /// One whole row by its integer key. Most jobs need only this, and building the query would cost as much as running it.
+    pub(super) fn load_one(&self, model: &Model, column: &str, id: i64) -> Result<Option<Record>> {
+        let sql = model.select_by_key.get_or_init(|| {
+            let mut filter = Filter::new(model.db.dialect());
+            filter.is_in(&model.table, column, &[Key::Int(id)]);
+            select(model, &Shape::default(), None, &filter, &Join::default())
+        });
+        Ok(self.fetch(model, sql, &[Values::Ints(vec![id])])?.pop())
+    }
+
     fn load_joined(
         &self,
         model: &Model,
@@ -192,12 +202,11 @@ impl Models {
             columns.iter().try_for_each(|column| model.require_column(column))?;
         }
         let sql = select(model, shape, columns.as_deref(), &filter, &join);
-        let mut records = self.fetch(model, sql, &filter.values)?;
+        let mut records = self.fetch(model, &sql, &filter.values)?;
         let pivot_columns = if let Some((Link::Pivot { columns, .. }, _)) = join.pivot { &columns[..] } else { &[] };
         for record in &mut records {
             record.fields.truncate(record.fields.len() - usize::from(join.partition.is_some()));
             let pivot = record.fields.split_off(record.fields.len() - pivot_columns.len());
-            record.is_trashed = model.deleted_at.as_ref().is_some_and(|column| *record.get(column) != Data::Null);
             if let Some(shown) = &shape.columns {
                 record.hidden = record.fields.split_off(shown.len());
             }
@@ -220,7 +229,7 @@ impl Models {
         Ok(records)
     }
 
-    fn fetch(&self, model: &Model, sql: String, values: &[Values]) -> Result<Vec<Record>> {
+    fn fetch(&self, model: &Model, sql: &str, values: &[Values]) -> Result<Vec<Record>> {
         let texts: Vec<Vec<&str>> = values
             .iter()
             .filter_map(
@@ -240,16 +249,17 @@ impl Models {
             })
             .collect();
         let mut records: Vec<Record> = Vec::new();
-        model.db.query(&sql, &params, &mut |row| {
+        model.db.query(sql, &params, &mut |row| {
             let name = |index: usize| {
                 records.first().map_or_else(|| Name::new(row.name(index)), |first| first.fields[index].0.clone())
             };
             let fields = (0..row.width()).map(|index| (name(index), to_data(row.cell(index)))).collect();
-            records.push(Record { fields, ..Record::default() });
+            let record = records.push_mut(Record { fields, ..Record::default() });
+            record.is_trashed = model.deleted_at.as_ref().is_some_and(|column| *record.get(column) != Data::Null);
             Ok(true)
         })?;
         if let Some(log) = &mut *self.log.borrow_mut() {
-            log.push(Query { sql, bindings: values.iter().flat_map(Values::to_data).collect() });
+            log.push(Query { sql: sql.into(), bindings: values.iter().flat_map(Values::to_data).collect() });
         }
         Ok(records)
     }

@@ -2,7 +2,7 @@
 
 use super::load::{Filter, Record, canonical};
 use super::{Model, Models};
-use crate::core::db::{Access, Db, Dialect, Transient, is_transient};
+use crate::core::db::{Access, ColumnKind, Db, Dialect, Transient, is_transient};
 use crate::core::payload::{Data, Ids, Key, Tag};
 use crate::core::project::{ModelArgument, Shape};
 use anyhow::{Result, anyhow, bail};
@@ -87,6 +87,12 @@ impl Models {
 
     /// The rows of each of `wanted`, soft-deleted or not, with the `needed` columns readable.
     pub fn find(&self, model: &Model, shape: &Shape, needed: &[String], wanted: &[&Ids]) -> Result<Vec<Rows>> {
+        if let ([Ids::One(Key::Int(id))], [column], None, true) =
+            (wanted, &model.key[..], &shape.columns, shape.with.is_empty())
+            && model.table.column(column).is_some_and(|column| column.kind == ColumnKind::Integer)
+        {
+            return Ok(vec![vec![self.load_one(model, column, *id)?]]);
+        }
         let mut keys: Vec<_> = wanted.iter().flat_map(|ids| ids.as_slice()).cloned().map(canonical).collect();
         let mut needed: Vec<_> = needed.iter().map(String::as_str).collect();
         let Ok(key_column) = model.single_key() else {

@@ -49,17 +49,24 @@ impl fmt::Display for Step {
     }
 }
 
+pub(super) fn read_json<'de, S: DeserializeSeed<'de>>(bytes: &'de [u8], seed: S) -> Result<S::Value> {
+    // Checking all of it at once is quicker than serde's check of each string.
+    let text =
+        str::from_utf8(bytes).map_err(|error| anyhow!("the text is not UTF-8 at byte {}", error.valid_up_to()))?;
+    let mut reader = serde_json::Deserializer::from_str(text);
+    reader.disable_recursion_limit();
+    seed.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value)).map_err(|error| {
+        let earlier_lines = text.split('\n').take(error.line().saturating_sub(1));
+        let offset = earlier_lines.map(|line| line.len() + 1).sum::<usize>() + error.column().saturating_sub(1);
+        let text = error.to_string();
+        anyhow!("{} at byte {offset}", text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem))
+    })
+}
+
 impl Data {
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
-        let mut reader = serde_json::Deserializer::from_slice(bytes);
-        reader.disable_recursion_limit();
         // An envelope's own two levels do not count against what it carries.
-        Nesting(MAX_DEPTH + 2).deserialize(&mut reader).and_then(|data| reader.end().map(|()| data)).map_err(|error| {
-            let earlier_lines = bytes.split(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
-            let offset = earlier_lines.map(|line| line.len() + 1).sum::<usize>() + error.column().saturating_sub(1);
-            let text = error.to_string();
-            anyhow!("{} at byte {offset}", text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem))
-        })
+        read_json(bytes, Nesting(MAX_DEPTH + 2))
     }
 
     pub fn text(text: impl AsRef<str>) -> Self {
@@ -199,7 +206,7 @@ impl Serialize for Data {
 
 impl<'de> de::Deserialize<'de> for Data {
     fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Nesting(MAX_DEPTH).deserialize(deserializer)
+        Nesting(MAX_DEPTH + 1).deserialize(deserializer)
     }
 }
 
@@ -264,8 +271,7 @@ impl<'de> Visitor<'de> for Nesting {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Data, A::Error> {
-        // The outermost map is usually an envelope, with a dozen keys.
-        let (inner, mut fields) = (self.deeper()?, Vec::with_capacity(if self.0 > MAX_DEPTH + 1 { 16 } else { 0 }));
+        let (inner, mut fields) = (self.deeper()?, Vec::new());
         while let Some(name) = source.next_key()? {
             fields.push((name, source.next_value_seed(inner)?));
         }

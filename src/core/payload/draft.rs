@@ -6,7 +6,6 @@ use crate::core::clock::Seconds;
 use anyhow::{Context as _, Result};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use std::fmt::Write;
 
 pub(super) const HANDLER: &str = r"Illuminate\Queue\CallQueuedHandler@call";
 
@@ -29,7 +28,7 @@ impl Draft<'_> {
         let options = self.options;
         let backoff =
             options.backoff.as_ref().map(|list| list.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
-        let mut json = Json(String::with_capacity(self.command.len() + self.command.len() / 4 + 448));
+        let mut json = Json(Vec::with_capacity(self.command.len() + self.command.len() / 4 + 448));
         json.raw(r#"{"uuid":"#).text(self.uuid).raw(r#","displayName":"#).text(self.class);
         json.raw(r#","job":"#).text(HANDLER);
         json.raw(r#","maxTries":"#).number(options.tries).raw(r#","maxExceptions":"#).number(options.max_exceptions);
@@ -58,7 +57,7 @@ impl Draft<'_> {
         }
         json.raw("}");
         check_size(json.0.len())?;
-        Ok(json.0)
+        Ok(String::from_utf8(json.0)?)
     }
 }
 
@@ -75,11 +74,11 @@ pub fn renew_retry_until(payload: &[u8], until: Seconds) -> Option<Vec<u8>> {
 }
 
 /// PHP's `json_encode` with `JSON_UNESCAPED_UNICODE`, which escapes more than serde does.
-struct Json(String);
+struct Json(Vec<u8>);
 
 impl Json {
     fn raw(&mut self, text: &str) -> &mut Self {
-        self.0.push_str(text);
+        self.0.extend_from_slice(text.as_bytes());
         self
     }
 
@@ -101,25 +100,39 @@ impl Json {
         }
     }
 
-    fn text(&mut self, mut text: &str) -> &mut Self {
-        self.0.push('"');
+    fn text(&mut self, text: &str) -> &mut Self {
         // 0xE2 starts the two line separators, among other characters.
-        while let Some(at) = text.bytes().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\' | b'/' | 0xE2)) {
-            let special = text[at..].chars().next().expect("a character starts here");
-            self.raw(&text[..at]);
-            match special {
-                '"' | '\\' | '/' => self.0.extend(['\\', special]),
-                '\u{8}' => self.0.push_str("\\b"),
-                '\u{c}' => self.0.push_str("\\f"),
-                '\n' => self.0.push_str("\\n"),
-                '\r' => self.0.push_str("\\r"),
-                '\t' => self.0.push_str("\\t"),
-                ..' ' | '\u{2028}' | '\u{2029}' => write!(self.0, "\\u{:04x}", special as u32).expect("strings grow"),
-                _ => self.0.push(special),
+        const IS_SPECIAL: [bool; 256] = {
+            let (mut table, mut byte) = ([false; 256], 0);
+            while byte < 256 {
+                table[byte] = matches!(byte as u8, ..0x20 | b'"' | b'\\' | b'/' | 0xE2);
+                byte += 1;
             }
-            text = &text[at + special.len_utf8()..];
+            table
+        };
+        let (out, bytes) = (&mut self.0, text.as_bytes());
+        out.reserve(bytes.len() + 2);
+        out.push(b'"');
+        let mut at = 0;
+        while let Some(&byte) = bytes.get(at) {
+            at += 1;
+            match byte {
+                _ if !IS_SPECIAL[usize::from(byte)] => out.push(byte),
+                b'"' | b'\\' | b'/' => out.extend([b'\\', byte]),
+                0x08 => out.extend(br"\b"),
+                0x0c => out.extend(br"\f"),
+                b'\n' => out.extend(br"\n"),
+                b'\r' => out.extend(br"\r"),
+                b'\t' => out.extend(br"\t"),
+                ..0x20 => out.extend(format!("\\u{byte:04x}").bytes()),
+                _ if let [0x80, last @ (0xA8 | 0xA9), ..] = bytes[at..] => {
+                    out.extend(if last == 0xA8 { br"\u2028" } else { br"\u2029" });
+                    at += 2;
+                }
+                _ => out.push(byte),
+            }
         }
-        self.raw(text).raw("\"")
+        self.raw("\"")
     }
 
     fn group(&mut self, fields: &Fields) -> &mut Self {

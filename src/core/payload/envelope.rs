@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail};
 use compact_str::CompactString;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use std::borrow::Cow;
+use std::{borrow::Cow, marker::PhantomData};
 
 pub(super) const CONTEXT_KEY: &str = "illuminate:log:context";
 pub(super) const UNIQUE_KEYS: [&str; 3] =
@@ -103,6 +103,28 @@ pub struct Contents {
     pub extras: Extras,
 }
 
+/// Any value may stand under any key, as PHP would take it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Written {
+    uuid: Data,
+    display_name: Data,
+    job: Data,
+    max_tries: Data,
+    max_exceptions: Data,
+    fail_on_timeout: Data,
+    backoff: Data,
+    timeout: Data,
+    retry_until: Data,
+    delete_when_missing_models: Data,
+    data: Data,
+    created_at: Data,
+    #[serde(rename = "illuminate:log:context")]
+    context: Data,
+    delay: Data,
+    claimtag: Data,
+}
+
 fn into_text(data: Data) -> Option<CompactString> {
     if let Data::Text(text) = data { Some(text).filter(|text| !text.is_empty()) } else { None }
 }
@@ -110,42 +132,38 @@ fn into_text(data: Data) -> Option<CompactString> {
 impl Envelope {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         check_size(bytes.len())?;
-        let Data::Map(fields) = Data::from_json(bytes).context("the payload is not JSON")? else {
-            bail!("the payload is not a JSON object, from byte 0")
-        };
-        let count = |value: &Data| value.as_int().and_then(|number| u32::try_from(number).ok());
-        let (mut envelope, mut job, mut data) = (Self::default(), None, Data::Null);
-        let options = &mut envelope.options;
-        for (name, value) in fields {
-            match name.as_str() {
-                // The limit is that of `failed_jobs.uuid`.
-                "uuid" => envelope.uuid = into_text(value).filter(|uuid| uuid.len() <= 255 && !uuid.contains('\0')),
-                "displayName" => envelope.display_name = into_text(value),
-                "job" => job = into_text(value),
-                "data" => data = value,
-                "maxTries" => options.tries = count(&value),
-                "maxExceptions" => options.max_exceptions = count(&value),
-                "failOnTimeout" => options.fail_on_timeout = value == Data::Bool(true),
-                "backoff" => options.backoff = backoff(&value),
-                "timeout" => options.timeout = count(&value).map(Seconds::from),
-                "retryUntil" => options.retry_until = count(&value).map(Seconds::from),
-                "deleteWhenMissingModels" => options.delete_when_missing_models = value == Data::Bool(true),
-                "createdAt" => envelope.created_at = count(&value).map(Seconds::from),
-                "delay" => envelope.delay = count(&value).map(Seconds::from),
-                "claimtag" => envelope.extras = value,
-                CONTEXT_KEY => {
-                    let group = |name| value.get(name).map(Data::fields).unwrap_or_default().to_vec();
-                    envelope.context = Context { data: group("data"), hidden: group("hidden") };
-                }
-                _ => {}
-            }
+        if !bytes.trim_ascii_start().starts_with(b"{") {
+            Data::from_json(bytes).context("the payload is not JSON")?;
+            bail!("the payload is not a JSON object, from byte 0");
         }
-        let Some(job) = job else { bail!("the payload names no `job`") };
+        let written: Written = super::data::read_json(bytes, PhantomData).context("the payload is not JSON")?;
+        let count = |value: &Data| value.as_int().and_then(|number| u32::try_from(number).ok());
+        let group = |name| written.context.get(name).map(Data::fields).unwrap_or_default().to_vec();
+        let mut envelope = Self {
+            options: Options {
+                tries: count(&written.max_tries),
+                max_exceptions: count(&written.max_exceptions),
+                fail_on_timeout: written.fail_on_timeout == Data::Bool(true),
+                backoff: backoff(&written.backoff),
+                timeout: count(&written.timeout).map(Seconds::from),
+                retry_until: count(&written.retry_until).map(Seconds::from),
+                delete_when_missing_models: written.delete_when_missing_models == Data::Bool(true),
+            },
+            created_at: count(&written.created_at).map(Seconds::from),
+            delay: count(&written.delay).map(Seconds::from),
+            context: Context { data: group("data"), hidden: group("hidden") },
+            // The limit is that of `failed_jobs.uuid`.
+            uuid: into_text(written.uuid).filter(|uuid| uuid.len() <= 255 && !uuid.contains('\0')),
+            display_name: into_text(written.display_name),
+            extras: written.claimtag,
+            ..Self::default()
+        };
+        let Some(job) = into_text(written.job) else { bail!("the payload names no `job`") };
         if job == super::draft::HANDLER {
-            envelope.take_command(data)?;
+            envelope.take_command(written.data)?;
         } else {
             envelope.class = job.split('@').next().unwrap_or_default().into();
-            envelope.body = Body::Plain(data);
+            envelope.body = Body::Plain(written.data);
         }
         Ok(envelope)
     }
@@ -166,6 +184,11 @@ impl Envelope {
         self.class = written.map(Name::new).or(class).or_else(|| self.display_name.clone()).unwrap_or_default();
         self.body = Body::Command(command);
         Ok(())
+    }
+
+    /// Frees all but the names, for a job that has run and only waits to be reported.
+    pub fn shed(&mut self) {
+        (self.body, self.context, self.extras) = Default::default();
     }
 
     /// The name to show: for a mailable, notification, listener or broadcast, its own class and not the wrapper's.

@@ -10,7 +10,7 @@ use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
 use crate::core::project::Handler;
 use crate::core::queue::cache::FOREVER;
-use crate::core::queue::{Answer, Hold, Intake, Job, Settlement};
+use crate::core::queue::{Answer, End, Hold, Intake, Job, Settlement};
 use crate::core::rules::{Decision, Outcome};
 use anyhow::Result;
 use std::time::Instant;
@@ -32,6 +32,7 @@ pub struct Turn<'a> {
     pub is_php_checked: bool,
     /// After this, no more SQL runs in this transaction. `None` until the write window has been waited for.
     pub deadline: Option<Instant>,
+    pub now: Seconds,
     pub taken: Taken,
 }
 
@@ -59,8 +60,7 @@ pub fn lock_gate(key: &str) -> Hold {
 
 impl Turn<'_> {
     fn examine(&mut self, job: Job) -> Result<Result<Box<Task>, Hold>> {
-        let now = self.desk.store.queue.now();
-        Ok(self.desk.examine(job, now)?.and_then(|task| {
+        Ok(self.desk.examine(job, self.now)?.and_then(|task| {
             let files = [Some(&task.file), task.needs_php.then_some(&self.desk.php)];
             let hold = files.into_iter().flatten().find_map(|file| self.troubles.hold(&file.name));
             hold.map_or(Ok(task), Err)
@@ -106,13 +106,20 @@ impl Turn<'_> {
         Ok(None)
     }
 
-    fn finish(&mut self, mut task: Box<Task>, outcome: Outcome, now: Seconds) -> Answer {
+    fn finish(&mut self, mut task: Box<Task>, outcome: Outcome) -> Answer {
+        let now = if outcome == Outcome::Done { self.now } else { self.desk.store.queue.now() };
         let decision = self.desk.decide(&mut task, outcome, now);
         // What follows must see the batch cancelled, or the wait that has begun.
         let cancels_batch = matches!(decision, Decision::Fail(_))
             && task.batch.as_ref().is_some_and(|batch| !batch.state.allow_failures);
         self.taken.is_closed |= cancels_batch || task.overlap.is_some() || matches!(decision, Decision::PutBack { .. });
-        let (settlement, ended) = self.desk.settle(task, decision, now);
+        let (mut settlement, mut ended) = self.desk.settle(task, decision, now);
+        // Hundreds wait for the commit. Freed now, their memory serves the next job while it is still in the cache.
+        if settlement.end == End::Remove {
+            settlement.job.payload = Vec::new();
+            ended.task.contents.args = Vec::new();
+            ended.task.envelope.shed();
+        }
         self.taken.settlements.push(settlement);
         self.taken.ended.push(ended);
         Answer::Finished
@@ -163,7 +170,7 @@ impl Intake for Turn<'_> {
                 None => self.sql.run_in_turn(self.desk, &mut task)?,
             };
             self.capacity.expect(PAGE);
-            let answer = self.finish(task, outcome, self.desk.store.queue.now());
+            let answer = self.finish(task, outcome);
             let ended = self.taken.ended.last().map(|ended| ended.task.started + ended.took);
             self.taken.is_closed |= self.sql.must_run_alone() || ended >= self.deadline;
             return Ok(answer);

@@ -31,6 +31,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+const SPIN: Duration = Duration::from_micros(150);
+
 #[derive(Clone, Default)]
 pub struct Options {
     pub name: String,
@@ -215,7 +217,17 @@ impl<'o> Worker<'o> {
         let is_watching = watch.is_some();
         fds.extend(watch.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         self.pool.interests(&mut fds);
-        let _ = poll(&mut fds, Timespec::try_from(wake_at.saturating_duration_since(now)).ok().as_ref());
+        // Waking a sleeping core takes longer than a quick job does, so after one we stay awake for the next.
+        let spin_until = self.pool.is_quick().then(|| wake_at.min(now + SPIN));
+        let mut is_ready = false;
+        while !is_ready && spin_until.is_some_and(|until| Instant::now() < until) {
+            // The handler may be waiting for this very core.
+            std::thread::yield_now();
+            is_ready = poll(&mut fds, Some(&Timespec::default())).is_ok_and(|count| count > 0);
+        }
+        if !is_ready {
+            let _ = poll(&mut fds, Timespec::try_from(wake_at.saturating_duration_since(now)).ok().as_ref());
+        }
         let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
 
         let mut ready = ready.into_iter();

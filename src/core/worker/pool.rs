@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 /// A deadline may be this stale in the presence file, which is well inside the warden's own slack.
 const DEADLINE_DRIFT_MS: u64 = 250;
 
+const QUICK: Duration = Duration::from_micros(200);
+
 pub struct Pool {
     slots: usize,
     pub runners: Vec<Runner>,
@@ -27,6 +29,7 @@ pub struct Pool {
     wary: HashMap<String, usize>,
     /// How many jobs a free slot took last time.
     appetite: usize,
+    last_answer_took: Duration,
     pub events: Vec<Event>,
 }
 
@@ -90,6 +93,7 @@ impl Pool {
             launcher: None,
             wary: HashMap::default(),
             appetite: 1,
+            last_answer_took: Duration::MAX,
             events: Vec::new(),
         }
     }
@@ -107,6 +111,11 @@ impl Pool {
 
     pub fn is_busy(&self) -> bool {
         self.free_slots() < self.slots
+    }
+
+    /// Whether one server is at work, and answered its last job almost at once.
+    pub fn is_quick(&self) -> bool {
+        self.last_answer_took < QUICK && self.slots - self.free_slots() == 1
     }
 
     pub fn capacity(&self) -> Capacity {
@@ -399,6 +408,8 @@ impl Pool {
                         let output = reply.output.take();
                         let (mut task, outcome) = runner.answer(reply)?;
                         task.output = output;
+                        self.last_answer_took =
+                            if runner.tasks.is_empty() { task.started.elapsed() } else { Duration::MAX };
                         runner.server().into_iter().for_each(|server| server.has_replied = true);
                         if let Some(left) = self.wary.get_mut(&runner.file.name) {
                             *left = left.saturating_sub(1);
@@ -419,6 +430,7 @@ impl Pool {
 
     fn bury(&mut self, index: usize) {
         let runner = self.runners.remove(index);
+        self.last_answer_took = Duration::MAX;
         self.presence.iter().for_each(|presence| presence.file.watch(runner.index, Watched { group: 0, deadline: 0 }));
         let (file, is_hook) = (runner.file.clone(), matches!(runner.kind, Kind::Hook));
         if runner.tasks.len() > 1 {

@@ -137,6 +137,7 @@ impl Worker<'_> {
         }
         let mut turn = Turn {
             capacity: self.pool.capacity(),
+            now: self.desk.store.queue.now(),
             desk: &mut self.desk,
             troubles: &self.troubles,
             sql: &mut self.sql,
@@ -208,6 +209,9 @@ impl Worker<'_> {
             Decision::Fail(error) if task.file.failed.is_some() && error != exception::cancelled_with_batch() => {
                 self.hooks.push_back((task, error))
             }
+            Decision::PutBack { why, .. } if task.is_blocked && self.desk.options.is_sync => {
+                self.fatal.get_or_insert(anyhow::anyhow!(why));
+            }
             Decision::PutBack { .. } if task.is_blocked => {
                 self.troubles.add(&task.file.name, self.desk.store.queue.now_ms(), false)
             }
@@ -232,7 +236,7 @@ impl Worker<'_> {
         for mut task in tasks {
             (task.reserved_at, task.started) = (began, now);
             let outcome = match task.verdict.clone() {
-                _ if has_lapsed => {
+                None if has_lapsed => {
                     Some(Outcome::PutBack { after: 0, why: "its reservation ran out before it could start".into() })
                 }
                 None if is_sql(&task) => Some(self.sql.run_apart(&self.desk, &mut task)),

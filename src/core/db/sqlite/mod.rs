@@ -245,6 +245,8 @@ fn configure_library() {
     // SAFETY: this runs before any connection opens. Counting memory would take a global lock on every allocation.
     ONCE.call_once(|| unsafe {
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+        // Nor should it touch memory for twenty pages before a short command has read one.
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_PAGECACHE, std::ptr::null_mut::<std::ffi::c_void>(), 0, 0);
     });
 }
 

@@ -78,11 +78,14 @@ impl Cache for SqlCache {
         // The holder may let go between any two of these statements.
         loop {
             let params = [(&stored).into(), owner.into(), (db.now() + lifetime).into(), db.now().into()];
-            if db.execute(&insert, &params)? > 0 || db.execute(&update(), &params)? > 0 {
+            if db.execute(&insert, &params)? > 0 {
                 return Ok(None);
             }
-            if let Some(holder) = self.holder(key)? {
-                return Ok(Some(holder));
+            // Looking first spares MySQL a deadlock: each failed insert holds a shared lock on the row.
+            match self.holder(key)? {
+                Some(holder) if holder != owner => return Ok(Some(holder)),
+                _ if db.execute(&update(), &params)? > 0 => return Ok(None),
+                _ => {}
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::frontier::{Frontier, Reason, Stretch};
 use super::{COLUMNS, SqlQueue, read_job};
-use crate::core::db::{Dialect, Param};
+use crate::core::db::{Access, Dialect, Param};
 use crate::core::payload::Name;
 use crate::core::queue::{Answer, Hold, Intake, Job};
 use anyhow::{Result, bail};
@@ -13,13 +13,21 @@ const LARGEST_PAGE_BYTES: usize = 4 << 20;
 /// How many jobs a turn passes over before it commits and leaves the rest to a walk that holds no lock.
 const PASSES_UNDER_LOCK: usize = 256;
 
-/// What does not change between walks.
+/// A queue's statistics are always stale, and PostgreSQL then sorts the whole backlog for each claim. While a queue has
+/// jobs, we make it walk the primary key instead. For one that was empty, its own choice of Laravel's index is right.
+const BY_KEY: &str =
+    "select set_config('enable_sort', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)";
+const AS_PLANNED: &str = "select set_config('enable_sort', null, true), set_config('plan_cache_mode', null, true)";
+
+/// What lasts from one walk to the next.
 pub struct Scanner {
     reading: String,
     locking: String,
     /// Whether to tell a retry from a job dispatched for later, at the price of looking at each.
     patient: bool,
     has_indexes: Option<bool>,
+    /// The queues whose last page was full.
+    flowing: HashSet<Name>,
 }
 
 pub struct Scan<'a> {
@@ -59,7 +67,13 @@ impl Scanner {
              from {} where queue = ?1 and id >= ?2 and id <= {last} order by id limit ",
             queue.jobs.quoted
         );
-        Self { locking: queue.db.dialect().skip_locked().into(), reading, patient, has_indexes: None }
+        Self {
+            locking: queue.db.dialect().skip_locked().into(),
+            reading,
+            patient,
+            has_indexes: None,
+            flowing: HashSet::default(),
+        }
     }
 }
 
@@ -118,28 +132,43 @@ impl Scan<'_> {
     }
 
     /// The next jobs of a stretch, with payloads for those that are ready, and whether they are its last.
-    fn page(&self, name: &Name, stretch: &Stretch, size: usize, now: i64) -> Result<(Vec<Job>, bool)> {
-        // In a few sizes only, so that the statements stay prepared: SQLite would plan a bound limit afresh each time.
-        let size = if size <= 16 { size } else { 1 << size.ilog2() };
-        let sql = [
-            self.scanner.reading.as_str(),
-            itoa::Buffer::new().format(size),
-            if self.is_locked { &self.scanner.locking } else { "" },
-        ]
-        .concat();
+    fn page(&mut self, name: &Name, stretch: &Stretch, size: usize, now: i64) -> Result<(Vec<Job>, bool)> {
+        let (db, scanner) = (&self.queue.db, &mut *self.scanner);
+        // SQLite would plan afresh for each bound limit, so it gets a few fixed sizes. A server gets one round trip.
+        let is_sqlite = db.dialect() == Dialect::Sqlite;
+        let size = if size > 16 && is_sqlite { 1 << size.ilog2() } else { size };
+        let walks_key =
+            db.dialect() == Dialect::Postgres && (stretch.reason.is_some() || scanner.flowing.contains(name));
+        let (locking, plan) =
+            (if self.is_locked { &*scanner.locking } else { "" }, if walks_key { " /* by key */" } else { "" });
+        let mut digits = itoa::Buffer::new();
+        let sql =
+            [scanner.reading.as_str(), if is_sqlite { digits.format(size) } else { "?6" }, locking, plan].concat();
         let params = [
             Param::Text(name),
             stretch.first.into(),
             stretch.last.into(),
             now.into(),
             (now - self.queue.retry_after).into(),
+            Param::Int(size as i64),
         ];
         let (mut page, mut bytes) = (Vec::with_capacity(size), 0);
-        self.queue.db.query(&sql, &params, &mut |row| {
-            bytes += page.push_mut(read_job(row, name.clone())).payload.len();
-            Ok(bytes < LARGEST_PAGE_BYTES)
-        })?;
+        let mut read = || {
+            db.query(&sql, &params, &mut |row| {
+                bytes += page.push_mut(read_job(row, name.clone())).payload.len();
+                Ok(bytes < LARGEST_PAGE_BYTES)
+            })
+        };
+        match (walks_key, self.is_locked) {
+            (false, _) => read()?,
+            (true, false) => db.transaction(Access::Read, || db.send(BY_KEY, &[]).and_then(|()| read()))?,
+            // A job's own SQL may follow in this transaction.
+            (true, true) => db.send(BY_KEY, &[]).and_then(|()| read()).and_then(|()| db.send(AS_PLANNED, &[]))?,
+        }
         let is_last = page.len() < size && bytes < LARGEST_PAGE_BYTES;
+        if stretch.reason.is_none() && is_last == scanner.flowing.contains(name) {
+            _ = if is_last { scanner.flowing.remove(name) } else { scanner.flowing.insert(name.clone()) };
+        }
         Ok((page, is_last))
     }
 

@@ -19,6 +19,12 @@ pub enum Guard {
     Locked,
 }
 
+impl Guard {
+    fn test(self) -> &'static str {
+        if self == Self::Reserved { " and attempts = ?3 and reserved_at > 0" } else { " and attempts = ?3" }
+    }
+}
+
 /// What is left to do once the transaction has committed.
 #[derive(Default)]
 pub struct Applied {
@@ -56,10 +62,10 @@ impl SqlQueue {
 
     /// The ids among these that `guard` still finds with this many attempts, now locked.
     pub(super) fn still_held(&self, ids: &[i64], attempts: u32, guard: Guard) -> Result<Vec<i64>> {
-        let reserved = if guard == Guard::Reserved { " and reserved_at > 0" } else { "" };
         let sql = format!(
-            "select id from {} where {{ids}} and attempts = ?3{reserved} order by id{}",
+            "select id from {} where {{ids}}{} order by id{}",
             self.jobs.quoted,
+            guard.test(),
             self.db.dialect().for_update()
         );
         self.for_ids(&sql, ids, &[Param::Int(attempts.into())], |sql, params| {
@@ -99,36 +105,50 @@ impl SqlQueue {
 
     /// Deletes the rows that do not stay in place, and returns the sorted ids of the jobs that the guard rejects.
     fn remove(&self, settlements: &[Settlement], guard: Guard) -> Result<Vec<i64>> {
-        let (db, table) = (&self.db, &self.jobs.quoted);
-        let stays = |settlement: &Settlement| matches!(settlement.end, End::PutBack { .. });
-        if let ([only], Guard::Reserved, false) = (settlements, guard, stays(&settlements[0])) {
-            let sql = format!("delete from {table} where id = ?1 and attempts = ?2 and reserved_at > 0");
-            return Ok((db.execute(&sql, &[only.job.id.into(), Param::Int(only.job.attempts.into())])? == 0)
-                .then_some(only.job.id)
-                .into_iter()
-                .collect());
-        }
         let mut lost = Vec::new();
-        if guard != Guard::Locked {
+        for stays in [false, true] {
+            let jobs = settlements.iter().filter(|it| matches!(it.end, End::PutBack { .. }) == stays);
+            // Rows that are locked need no guard, and so go in one statement.
             for (attempts, ids) in
-                by_attempts(settlements.iter().map(|settlement| (settlement.job.id, settlement.job.attempts)))
+                by_attempts(jobs.map(|it| (it.job.id, if guard == Guard::Locked { 0 } else { it.job.attempts })))
             {
-                let held = self.still_held(&ids, attempts, guard)?;
+                let held = match (stays, guard) {
+                    (true, Guard::Locked) => continue,
+                    (true, _) => self.still_held(&ids, attempts, guard)?,
+                    (false, _) => self.delete_held(&ids, attempts, guard)?,
+                };
                 lost.extend(ids.into_iter().filter(|id| held.binary_search(id).is_err()));
             }
-            lost.sort_unstable();
         }
-        let mut ids: Vec<_> = settlements
-            .iter()
-            .filter(|it| !stays(it))
-            .map(|it| it.job.id)
-            .filter(|id| lost.binary_search(id).is_err())
-            .collect();
-        ids.sort_unstable();
-        if !ids.is_empty() {
-            self.for_ids(&format!("delete from {table} where {{ids}}"), &ids, &[], |sql, params| db.send(sql, params))?;
-        }
+        lost.sort_unstable();
         Ok(lost)
+    }
+
+    /// Like `still_held`, but deletes those that it finds.
+    fn delete_held(&self, ids: &[i64], attempts: u32, guard: Guard) -> Result<Vec<i64>> {
+        let (db, attempts_param) = (&self.db, [Param::Int(attempts.into())]);
+        let delete = format!("delete from {} where {{ids}}", self.jobs.quoted);
+        let held = match (guard, ids) {
+            (Guard::Locked, _) => ids.to_vec(),
+            (_, [_]) => {
+                let count = self
+                    .for_ids(&(delete + guard.test()), ids, &attempts_param, |sql, params| db.execute(sql, params))?;
+                return Ok(ids[..count as usize].to_vec());
+            }
+            // MySQL lacks `returning`, and on SQLite it is slower than a select.
+            _ if db.dialect() == Dialect::Postgres => {
+                let sql = delete + guard.test() + " returning id";
+                let mut held =
+                    self.for_ids(&sql, ids, &attempts_param, |sql, params| db.rows(sql, params, |row| row.int(0)))?;
+                held.sort_unstable();
+                return Ok(held);
+            }
+            _ => self.still_held(ids, attempts, guard)?,
+        };
+        if !held.is_empty() {
+            self.for_ids(&delete, &held, &[], |sql, params| db.send(sql, params))?;
+        }
+        Ok(held)
     }
 
     pub(super) fn after_commit(&self, applied: Applied) -> Settled {
