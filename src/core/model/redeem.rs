@@ -22,14 +22,14 @@ pub type Rows = Vec<Option<Record>>;
 impl Claim<'_> {
     fn reads_like(&self, other: &Self) -> bool {
         let (a, b) = (self.tag, other.tag);
-        (&a.class, &a.connection, &a.relations) == (&b.class, &b.connection, &b.relations)
+        (&a.class, &a.connection, a.relations_to_load()) == (&b.class, &b.connection, b.relations_to_load())
             && self.argument.map(std::ptr::from_ref) == other.argument.map(std::ptr::from_ref)
     }
 
     fn shape(&self) -> Result<Cow<'_, Shape>> {
         let mut shape = self.argument.map_or_else(Cow::default, |argument| Cow::Borrowed(&*argument.shape));
         if !self.argument.is_some_and(|argument| argument.without_relations) {
-            for path in &self.tag.relations {
+            for path in self.tag.relations_to_load() {
                 shape.to_mut().relation(path)?;
             }
         }

@@ -85,6 +85,11 @@ impl Tag {
         Value::Object(object)
     }
 
+    /// Laravel 8 lists a collection's relations but does not reload them.
+    pub fn relations_to_load(&self) -> &[Name] {
+        if matches!((&self.ids, &self.collection_class), (Ids::Many(_), None)) { &[] } else { &self.relations }
+    }
+
     pub fn model_name(&self) -> &str {
         self.class.as_deref().map_or("collection", base_name)
     }

@@ -1,0 +1,10 @@
+//! The payload format, against what Laravel recorded and against hostile bytes.
+
+#[path = "../site/mod.rs"]
+mod site;
+
+mod limits;
+mod properties;
+mod recorded;
+mod restored;
+mod support;
