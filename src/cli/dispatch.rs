@@ -7,7 +7,7 @@ use crate::core::db::Access;
 use crate::core::dispatch::source::{Format, Source};
 use crate::core::dispatch::{BatchRequest, Dispatched, Dispatcher, Plan, Route, wait};
 use crate::core::model::Models;
-use crate::core::project::{JobFile, Project};
+use crate::core::project::{Handler, JobFile, Project};
 use crate::core::queue::Store;
 use crate::core::rules::exception;
 use crate::core::worker::{Options, Queues, Until};
@@ -213,9 +213,13 @@ fn report(dispatched: &Dispatched, plan: &Plan, is_many: bool, out: &mut Console
 
 /// The worker's own path, on a queue in memory. Overlap locks and limiters are the real ones.
 fn run_here(project: &Rc<Project>, plan: &Plan, dispatcher: Dispatcher, out: &mut Console) -> Result<Exit> {
+    // A worker waits for a database that is not there, and here nobody else would create it.
+    let lacks_database = plan.calls.iter().any(|call| matches!(call.job.handler, Some(Handler::Sql(_))))
+        && project.main_database()?.location.is_absent_file();
     let is_gated =
         plan.calls.iter().any(|call| call.job.without_overlapping.is_some() || call.job.rate_limit.is_some());
-    let real = is_gated.then(|| Store::open(project, plan.connection(), Access::Create)).transpose()?;
+    let real =
+        (is_gated || lacks_database).then(|| Store::open(project, plan.connection(), Access::Create)).transpose()?;
     let store = Store::in_memory(real.as_ref().map(|real| real.locks.clone()))?;
     dispatcher.push(&store)?;
     let options = Options {
