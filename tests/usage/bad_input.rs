@@ -28,6 +28,7 @@ fn a_broken_file_is_named_with_its_line() {
         ("run = 'true'\ntimeout = '5 parsecs'", "parsecs"),
         ("run = 'true'\nqueue = \"open", "string"),
         ("run = 'true'\nsql = 'select 1'", "one handler"),
+        ("run = 'true'\ntries =\u{a0}3", "no-break space"),
         ("[args]\nqueue = 'string'", "Laravel's own"),
         ("[args]\norder = { modle = 'Order' }", "`model`"),
     ] {
@@ -41,7 +42,8 @@ fn a_broken_file_is_named_with_its_line() {
 fn a_file_that_is_no_database_is_left_alone() {
     let site = Site::tour_shop();
     site.job("Plain", "run = 'true'").write("notes.txt", "These are notes, and long enough to be read. ".repeat(9));
-    for line in ["dispatch Plain", "dispatch ShipOrder order=1", "queue:work --once", "queue:failed", "payload:inspect"] {
+    for line in ["dispatch Plain", "dispatch ShipOrder order=1", "queue:work --once", "queue:failed", "payload:inspect"]
+    {
         site.refuses(&format!("{line} --database notes.txt"), &["notes.txt", "not a"]);
     }
 }

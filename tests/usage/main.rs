@@ -5,5 +5,13 @@ mod site;
 
 mod bad_input;
 mod docs;
+mod encryption;
+mod help;
+mod inspector;
+mod make_job;
+mod redeeming;
+mod relations;
+mod run;
+mod sources;
 mod story;
 mod support;

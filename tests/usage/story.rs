@@ -70,7 +70,8 @@ fn a_missing_row_fails_the_job() {
     assert_queued(&site, "seed-ship-order-missing");
     let ran = site.sql("delete from orders where id = 4").run("queue:work --once").exits(1);
     assert_eq!((ran.statuses(), ran.output()), (vec!["RUNNING", "FAIL"], vec![]));
-    let laravels = r"Illuminate\Database\Eloquent\ModelNotFoundException: No query results for model [App\Models\Order].";
+    let laravels =
+        r"Illuminate\Database\Eloquent\ModelNotFoundException: No query results for model [App\Models\Order].";
     assert!(site.errors()[0].starts_with(laravels), "{:?}", site.errors());
 }
 

@@ -49,7 +49,8 @@ impl Site {
     /// Queues a payload as another program would.
     pub fn insert(&self, payload: &str) -> &Self {
         self.ok("migrate");
-        let insert = "insert into jobs (queue, payload, attempts, available_at, created_at) values ('default', ?, 0, 0, 0)";
+        let insert =
+            "insert into jobs (queue, payload, attempts, available_at, created_at) values ('default', ?, 0, 0, 0)";
         self.sqlite().execute(insert, [payload]).unwrap();
         self
     }

@@ -115,7 +115,12 @@ impl Inspector<'_> {
         let (mut class, mut contents) = (envelope.class.clone(), Contents::default());
         let mut roots = Vec::new();
         if let Some(bytes) = report.command.take() {
-            let value = php::read(&bytes).context("the command cannot be read")?;
+            let problem = if is_bare {
+                "this is neither a JSON envelope nor a whole PHP command"
+            } else {
+                "the command cannot be read"
+            };
+            let value = php::read(&bytes).context(problem)?;
             contents = if matches!(value, Value::Object(_)) {
                 Contents::of_command(&bytes)?
             } else {

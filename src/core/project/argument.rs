@@ -195,7 +195,7 @@ impl ScalarType {
         let trimmed = text.trim();
         let value = match self {
             Self::String => Some(Data::text(text)),
-            Self::Int => trimmed.parse().ok().map(Data::Int),
+            Self::Int => without_zero_fraction(trimmed).parse().ok().map(Data::Int),
             Self::Float => trimmed.parse().ok().filter(|number: &f64| number.is_finite()).map(Data::Float),
             Self::Bool => match trimmed.to_ascii_lowercase().as_str() {
                 "true" | "yes" | "on" | "y" | "1" => Some(Data::Bool(true)),
@@ -241,6 +241,11 @@ impl ScalarType {
             (_, value) => bail!("`{}` is not {}", excerpt(&value.to_json()), self.wanted()),
         }
     }
+}
+
+/// Spreadsheets and pandas write whole numbers as `15.0` or `15.00`. With three zeros, the point may mark thousands.
+fn without_zero_fraction(number: &str) -> &str {
+    number.strip_suffix(".0").or(number.strip_suffix(".00")).unwrap_or(number)
 }
 
 fn excerpt(text: &str) -> String {

@@ -35,6 +35,7 @@ impl TomlFile {
                 text if text.contains(['“', '”', '‘', '’']) => {
                     "; this line has curly quotes: use straight ones"
                 }
+                text if text.contains('\u{a0}') => "; this line has a no-break space: use an ordinary one",
                 _ if error.message().contains("escape") => "; put text with backslashes in single quotes",
                 _ => "",
             };

@@ -1,0 +1,104 @@
+//! `--from` and `--each`.
+
+use crate::site::{Daemon, Site};
+use serde_json::{Value, json};
+use std::io::Write;
+use std::process::Stdio;
+
+const CLEAN: &str = "iccid,plan_name,quota\n007,\"Zoë, large\",5\n008,\"two\nlines\",10\n";
+
+fn sims() -> Site {
+    let site = Site::new("sqlite");
+    site.show("iccid = 'string'\nplan_name = 'string'\nquota = 'int'").ok("migrate");
+    site
+}
+
+/// The arguments of the jobs that a file gives.
+#[track_caller]
+fn jobs_from(name: &str, bytes: impl AsRef<[u8]>) -> Value {
+    let ran = sims().write(name, bytes).ok(&format!("dispatch Show --from {name} --sync"));
+    ran.output().iter().filter_map(|line| Some(serde_json::from_str::<Value>(line).ok()?["args"].take())).collect()
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_jobs() {
+    let first = json!({"iccid": "007", "plan_name": "Zoë, large", "quota": 5});
+    let second = json!({"iccid": "008", "plan_name": "two\nlines", "quota": 10});
+    let (expected, lines) = (json!([first, second]), format!("{first}\n{second}\n"));
+    let tabs = "iccid\tplan_name\tquota\n007\tZoë, large\t5\n008\t\"two\nlines\"\t10";
+    for text in [
+        CLEAN,
+        tabs,
+        &format!("\u{feff}{CLEAN}"),
+        &CLEAN.replace('\n', "\r\n"),
+        &CLEAN.replace('\n', "\r"),
+        &CLEAN.replace(",5", ",5.0").replace(",10", ",10.00"),
+        &format!("SIM export, March\n\n{CLEAN},,\n\n"),
+        "sep=;\nQuota;Extra;Plan Name;ICCID\n5;x;Zoë, large;007\n;;;\n10;;\"two\nlines\";008\n",
+    ] {
+        assert_eq!(jobs_from("sims.csv", text), expected, "{text:?}");
+    }
+    assert_eq!(jobs_from("sims.txt", utf16(tabs)), expected);
+    assert_eq!(jobs_from("sims.jsonl", &lines), expected);
+    assert_eq!(jobs_from("sims.ndjson", utf16(&lines.replace('\n', "\r\n\r\n"))), expected);
+}
+
+#[test]
+fn a_bad_line_queues_nothing() {
+    let site = sims();
+    let cases: [(&str, &[u8], &[&str]); 8] = [
+        ("009,x,1.000", b"", &["line 5", "`1.000`"]),
+        ("009,x,many", b"", &["line 5", "`quota`", "`many`"]),
+        ("009,x,\"1,250\"", b"", &["line 5", "`1,250` is ambiguous"]),
+        ("009,x,1,250", b"", &["line 5", "4 cells"]),
+        ("009,x", b"", &["line 5", "`quota`", "no value"]),
+        ("009,\"x,1", b"", &["line 5", "never closed"]),
+        ("009,Zo", b"\xeb,1", &["line 5", "UTF-8"]),
+        (&format!("{}009,x,y", "009,x,1\n".repeat(2500)), b"", &["line 2505"]),
+    ];
+    for (text, bytes, says) in cases {
+        site.write("sims.csv", [CLEAN.as_bytes(), text.as_bytes(), bytes].concat());
+        site.refuses("dispatch Show --from sims.csv", says);
+    }
+    site.write("sims.jsonl", "\n{\"iccid\":").refuses("dispatch Show --from sims.jsonl", &["line 2"]);
+    site.write("sims.csv", "iccid,qouta\n1,2").refuses("dispatch Show plan_name=x --from sims.csv", &["`qouta`"]);
+}
+
+#[test]
+fn empty_input_is_an_error_unless_allowed() {
+    let site = sims();
+    for text in ["", "iccid,plan_name,quota\n\n"] {
+        site.write("sims.csv", text).refuses("dispatch Show --from sims.csv", &["--allow-empty"]);
+        site.ok("dispatch Show --from sims.csv --allow-empty").says(&["queued 0 jobs"]);
+    }
+}
+
+#[test]
+fn a_slow_pipe_does_not_hold_the_write_lock() {
+    let site = sims();
+    let mut slow = Daemon::start(site.command("dispatch Show plan_name=x quota=1 --from -").stdin(Stdio::piped()));
+    let mut pipe = slow.child.stdin.take().unwrap();
+    // More than a pipe holds, so the command is well into its input when this returns.
+    write!(pipe, "iccid\n{}", format!("{}\n", "7".repeat(99)).repeat(5000)).unwrap();
+    site.dispatch("Show iccid=1 plan_name=x quota=1");
+    drop(pipe);
+    slow.finish().exits(0).says(&["queued 5000 jobs"]);
+}
+
+#[test]
+fn each_leaves_out_trashed_rows_and_duplicates() {
+    let site = Site::tour_shop();
+    site.job("Sync", "run = 'echo $ARG_ORDER_ID'\nunique = true\nargs.order.model = 'Order'");
+    site.ok("dispatch TrashOrder order=7 --sync");
+    site.ok("dispatch Sync --each order --where 'id = 2 or id = 7'").says(&["queued 1 job (0 duplicates)"]);
+    let rehearsal = site.ok("dispatch Sync --each order --dry-run").says(&["would queue 5 jobs (1 duplicate)"]);
+    assert_eq!(rehearsal.stdout.lines().count(), 5);
+    site.ok("dispatch Sync --each order").says(&["queued 5 jobs (1 duplicate)"]);
+    assert_eq!(site.ok("queue:work --drain").output(), ["2", "1", "3", "4", "5", "6"]);
+    site.refuses("dispatch Sync --each ordr", &["`order`"]);
+    site.refuses("dispatch Sync --each order --where 'actve = 1'", &["actve"]);
+}
