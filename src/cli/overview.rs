@@ -31,6 +31,8 @@ pub fn run(out: &mut Console) -> Result<Exit> {
         let names =
             [flag.get_short().map(|short| format!("-{short}")), flag.get_long().map(|long| format!("--{long}"))];
         let names = names.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        let value = flag.get_value_names().and_then(<[_]>::first).filter(|_| flag.get_action().takes_values());
+        let names = value.map_or(names.clone(), |value| format!("{names} {value}"));
         writeln!(out, "  {} {}", style(format!("{names:22}")).green(), flag.get_help().unwrap_or_default())?;
     }
     writeln!(

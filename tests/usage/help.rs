@@ -8,7 +8,7 @@ fn commands(site: &Site) -> Vec<String> {
 
 #[test]
 fn a_bare_claimtag_lists_commands_by_group_without_colour() {
-    let ran = Site::new("sqlite").ok("").says(&["\n queue\n  queue:", "\n make\n  make:job", "--database"]);
+    let ran = Site::new("sqlite").ok("").says(&["\n queue\n  queue:", "\n make\n  make:job", "-C DIR"]);
     assert!(!ran.stdout.contains('\x1b'));
 }
 

@@ -8,6 +8,8 @@ on_stores!([sqlite, postgres, mysql]:
     all_seven_kinds_cost_one_query_per_level,
     a_shape_applies_to_each_parent,
     keys_keep_their_type,
+    uuid_keys_join_and_a_malformed_one_is_missing,
+    relations_are_configured_where_names_do_not_tell,
     a_collection_keeps_its_order_and_duplicates,
     a_hundred_thousand_ids_are_one_query,
     a_worker_notices_a_schema_change,
@@ -117,4 +119,28 @@ fn a_worker_notices_a_schema_change(site: &Site) {
     site.sql("insert into order_notes values (77, 1)").dispatch("Show order=1 --with order.notes");
     worker.prints("DONE", 2);
     worker.stop().says(&[r#""colour":"teal""#, r#""notes":[{"id":77"#]);
+}
+
+fn uuid_keys_join_and_a_malformed_one_is_missing(site: &Site) {
+    const ID: &str = "019f2e31-7a30-7c11-8a52-3d6f0b9e4c01";
+    let uuid = if site.kind == "postgres" { "uuid" } else { "char(36)" };
+    site.sql(&format!("create table invoices (id {uuid} primary key)"));
+    site.sql(&format!("create table payments (id integer primary key, invoice_id {uuid})"));
+    site.sql(&format!("insert into invoices values ('{ID}')")).sql(&format!("insert into payments values (4, '{ID}')"));
+    let (args, _) = redeem(site, "it = { model = 'Invoice', with = ['payments.invoice'] }", &format!("it={ID}"));
+    assert_eq!(args["it"]["payments"][0]["invoice"]["id"], ID);
+    site.refuses("dispatch Show it=0", &["no Invoice `0`"]);
+}
+
+fn relations_are_configured_where_names_do_not_tell(site: &Site) {
+    blog(site).set(
+        "[models.Article]\ntable = 'posts'\nalias = 'post'
+        relations.author = { belongs_to = 'User', foreign_key = 'user_id' }
+        relations.labels = { belongs_to_many = 'Tag', pivot_table = 'post_tag', foreign_key = 'post_id' }
+        relations.cover = { morph_one = 'Image', name = 'owner' }",
+    );
+    let with = "{ author = {}, cover = {}, labels = { columns = ['name'], order_by = 'name desc', limit = 1 } }";
+    let (args, _) = redeem(site, &format!("it = {{ model = 'Article', with = {with} }}"), "it=3");
+    assert_eq!((&args["it"]["author"]["name"], &args["it"]["cover"]["id"]), (&json!("b"), &json!(8)));
+    assert_eq!(pluck(&args["it"]["labels"], "name"), json!(["sale"]));
 }

@@ -1,9 +1,11 @@
 //! `--from` and `--each`.
 
-use crate::site::{Daemon, Site};
+use crate::site::{Daemon, Site, on_stores};
 use serde_json::{Value, json};
 use std::io::Write;
 use std::process::Stdio;
+
+on_stores!(each_and_from_are_all_or_nothing);
 
 const CLEAN: &str = "iccid,plan_name,quota\n007,\"Zoë, large\",5\n008,\"two\nlines\",10\n";
 
@@ -101,4 +103,35 @@ fn each_leaves_out_trashed_rows_and_duplicates() {
     assert_eq!(site.ok("queue:work --drain").output(), ["2", "1", "3", "4", "5", "6"]);
     site.refuses("dispatch Sync --each ordr", &["`order`"]);
     site.refuses("dispatch Sync --each order --where 'actve = 1'", &["actve"]);
+}
+
+#[test]
+fn a_misspelled_column_does_not_fall_to_its_default_in_silence() {
+    let site = Site::new("sqlite");
+    site.show("iccid = 'string'\nnote = { type = 'string', default = '' }");
+    site.write("sims.csv", "iccid,Notes\n1,x\n");
+    site.write("sims.jsonl", "{\"iccid\":1,\"Notes\":2}\n{\"Notes\":2,\"iccid\":1}");
+    for file in ["sims.csv", "sims.jsonl"] {
+        let warnings = site.ok(&format!("dispatch Show --from {file}")).stderr;
+        assert_eq!(warnings.matches("`Notes` is ignored").count(), 1, "{warnings}");
+    }
+    assert_eq!(site.ok("dispatch Show note=mine --from sims.csv").stderr, "");
+}
+
+#[test]
+fn the_second_header_of_joined_files_is_never_a_job() {
+    assert_eq!(jobs_from("sims.csv", CLEAN.repeat(2)).as_array().unwrap().len(), 4);
+    let site = sims();
+    site.write("sims.csv", "iccid\n007\n".repeat(2));
+    site.refuses("dispatch Show plan_name=x quota=1 --from sims.csv", &["line 3 repeats the header"]);
+}
+
+fn each_and_from_are_all_or_nothing(site: &Site) {
+    site.with_orders().sql("update orders set deleted_at = 'now' where id = 5");
+    site.job("Sync", "run = 'echo $ARG_ORDER_ID'\nunique = true\nargs.order.model = 'Order'").ok("migrate");
+    site.pipe("dispatch Sync --from -", format!("order\n{}99\n", "2\n".repeat(2500))).exits(2).says(&["line 2502"]);
+    site.pipe("dispatch Sync --from -", "order\n2\n2\n").exits(0).says(&["queued 1 job (1 duplicate)"]);
+    let test = "total > 100 and customer not like '%?'";
+    site.ok(&format!("dispatch Sync --each order --where \"{test}\"")).says(&["queued 2 jobs (1 duplicate)"]);
+    assert_eq!(site.ok("queue:work --drain").output(), ["2", "3", "4"]);
 }

@@ -2,7 +2,7 @@
 
 use super::text::{NOT_UTF8, Text};
 use super::{Line, Matcher};
-use crate::core::dispatch::{Plan, plan::from_text};
+use crate::core::dispatch::{Call, Plan, plan::from_text};
 use crate::core::payload::Data;
 use crate::core::project::{Argument, ArgumentKind, ScalarType, names};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -62,7 +62,8 @@ pub fn lines(plan: &Plan, mut text: Text) -> Result<impl Iterator<Item = Result<
             let is_data = seen > header.skip
                 && record.as_slice() != END.trim_ascii()
                 && !record.iter().all(is_blank)
-                && !header.is_repeated(&record);
+                // Alone on its line, the name could be a value.
+&& !(header.names.len() > 1 && header.is_repeated(&record));
             if is_data {
                 return Some(header.line(plan, &record, records.position().line() - 1 - inside));
             }
@@ -71,7 +72,7 @@ pub fn lines(plan: &Plan, mut text: Text) -> Result<impl Iterator<Item = Result<
 }
 
 fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
-    let (matcher, mut best) = (Matcher::new(plan), None::<((usize, usize), Header)>);
+    let (mut matcher, mut best) = (Matcher::new(plan), None::<((usize, usize), Header)>);
     for delimiter in DELIMITERS {
         let mut best_here = None::<((usize, usize), Header)>;
         for (index, record) in reader(delimiter, sample)
@@ -101,7 +102,7 @@ fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
     ensure!(!header.names.concat().contains('\0') && !sample.starts_with(b"PK\x03\x04"), "{NOT_UTF8}, as CSV");
     ensure!(!sample.trim_ascii_start().starts_with(b"{"), "this looks like JSON Lines: add `--format jsonl`");
     header.positions = matcher.positions(&header.names)?;
-    let lacks = |((call, argument), position): &((&crate::core::dispatch::Call, &Argument), &Option<usize>)| {
+    let lacks = |((call, argument), position): &((&Call, &Argument), &Option<usize>)| {
         position.is_none() && call.fallback(argument).is_none()
     };
     let columns = header.names.iter().map(|name| name.trim()).collect::<Vec<_>>();
@@ -121,6 +122,7 @@ fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
         columns.join(", "),
         plan.first().name
     );
+    matcher.warn_of_misspellings(&header.names, &header.positions);
     Ok(header)
 }
 
@@ -128,10 +130,14 @@ impl Header {
     /// As in files that were joined end to end.
     fn is_repeated(&self, record: &ByteRecord) -> bool {
         let first = record.iter().map(|cell| cell.strip_prefix("\u{feff}".as_bytes()).unwrap_or(cell));
-        self.names.len() > 1 && first.eq(self.names.iter().map(String::as_bytes))
+        first.eq(self.names.iter().map(String::as_bytes))
     }
 
     fn line(&self, plan: &Plan, record: &ByteRecord, number: u64) -> Result<Line> {
+        ensure!(
+            !self.is_repeated(record),
+            "line {number} repeats the header: remove it, or if it is a value, write the header in another case"
+        );
         if let Some(extra) = record.iter().skip(self.names.len()).find(|cell| !is_blank(cell)) {
             let (delimiter, extra) = (self.delimiter as char, String::from_utf8_lossy(extra));
             bail!(
@@ -142,7 +148,7 @@ impl Header {
         }
         // Spaces around the header's names show that the writer pads cells, and that they are not data.
         let is_padded = self.names.len() > 1 && self.names[1..].iter().all(|name| name.trim() != name);
-        let value = |((call, argument), position): ((&crate::core::dispatch::Call, &Argument), &Option<usize>)| -> Result<Option<Data>> {
+        let value = |((call, argument), position): ((&Call, &Argument), &Option<usize>)| -> Result<Option<Data>> {
             let Some(position) = *position else { return Ok(None) };
             let read = || {
                 let Some(cell) = record.get(position) else { return Ok(None) };
@@ -153,7 +159,10 @@ impl Header {
                     return Ok(None);
                 }
                 let is_float = matches!(argument.kind, ArgumentKind::Scalar(ScalarType::Float));
-                ensure!(!(is_float && self.delimiter == b';' && may_be_thousands(text)), "`{text}` is ambiguous, as in a file with semicolons a point can mark thousands: write it without one, or add a digit after it");
+                ensure!(
+                    !(is_float && self.delimiter == b';' && may_be_thousands(text)),
+                    "`{text}` is ambiguous, as in a file with semicolons a point can mark thousands: write it without one, or add a digit after it"
+                );
                 from_text(argument, text).map(Some)
             };
             read().with_context(|| format!("line {number}, column `{}`", self.names[position].trim()))

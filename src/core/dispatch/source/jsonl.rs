@@ -4,7 +4,7 @@ use super::text::{NOT_UTF8, Text};
 use super::{Line, Matcher};
 use crate::core::dispatch::{Plan, plan::from_text};
 use crate::core::payload::{Data, Name};
-use crate::core::project::ArgumentKind;
+use crate::core::project::{Argument, ArgumentKind, ScalarType};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::io::{BufRead, BufReader};
 
@@ -43,6 +43,7 @@ impl Reader<'_> {
         if self.positions.is_empty() || !fields.iter().map(|(key, _)| key).eq(&self.keys) {
             self.keys = fields.iter().map(|(key, _)| key.clone()).collect();
             self.positions = self.matcher.positions(&self.keys).with_context(|| format!("line {number}"))?;
+            self.matcher.warn_of_misspellings(&self.keys, &self.positions);
             let is_unrelated =
                 !self.keys.is_empty() && !self.positions.is_empty() && self.positions.iter().all(Option::is_none);
             ensure!(
@@ -52,10 +53,10 @@ impl Reader<'_> {
                 self.plan.first().name
             );
         }
-        let value = |((_, argument), position): ((_, &crate::core::project::Argument), &Option<usize>)| {
+        let value = |((_, argument), position): ((_, &Argument), &Option<usize>)| {
             let Some((key, value)) = position.map(|position| &fields[position]) else { return Ok(None) };
             match (&argument.kind, value) {
-                (ArgumentKind::Scalar(crate::core::project::ScalarType::Json), _) => Ok(Some(value.clone())),
+                (ArgumentKind::Scalar(ScalarType::Json), _) => Ok(Some(value.clone())),
                 (_, Data::Null) => Ok(None),
                 (ArgumentKind::Scalar(scalar), _) => scalar.accept(value.clone()).map(Some),
                 (_, Data::Text(text)) => from_text(argument, text).map(Some),

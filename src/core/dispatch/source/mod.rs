@@ -2,13 +2,15 @@
 
 mod csv;
 mod jsonl;
+mod matcher;
 mod text;
 
 use super::Plan;
 use crate::core::model::Models;
 use crate::core::payload::Data;
-use crate::core::project::names;
+use crate::core::project::{Argument, names};
 use anyhow::{Context, Result, bail};
+use matcher::Matcher;
 use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
 use std::os::fd::AsFd;
@@ -75,7 +77,7 @@ impl<'p> Source<'p> {
 
     /// A line for each row of the table of the argument `name` that passes `test`.
     pub fn rows(plan: &'p Plan, models: &Models, name: &str, test: Option<&str>) -> Result<Self> {
-        let takes_id = |(_, argument): &(_, &crate::core::project::Argument)| argument.model_name().is_some();
+        let takes_id = |(_, argument): &(_, &Argument)| argument.model_name().is_some();
         let Some((call, argument)) = plan.arguments().filter(takes_id).find(|(_, argument)| argument.name == name)
         else {
             let candidates = plan.arguments().filter(takes_id).map(|(_, argument)| &argument.name);
@@ -130,41 +132,4 @@ fn spool(fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<File> 
     let mut file = spool.into_inner()?;
     file.rewind()?;
     Ok(file)
-}
-
-/// Finds the column or key that gives each argument, whatever its case and spacing.
-struct Matcher {
-    /// Per argument: its name, and for a model also its name with `id`.
-    wanted: Vec<(String, Vec<String>)>,
-}
-
-fn loose(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-impl Matcher {
-    fn new(plan: &Plan) -> Self {
-        let spellings = |(_, argument): (_, &crate::core::project::Argument)| {
-            let endings: &[_] = if argument.model_name().is_some() { &["", "id", "ids"] } else { &[""] };
-            (argument.name.to_string(), endings.iter().map(|ending| loose(&argument.name) + ending).collect())
-        };
-        Self { wanted: plan.arguments().map(spellings).collect() }
-    }
-
-    fn positions<S: AsRef<str>>(&self, names: &[S]) -> Result<Vec<Option<usize>>> {
-        let loosened: Vec<_> = names.iter().map(|name| loose(name.as_ref())).collect();
-        let position = |(argument, spellings): &(String, Vec<String>)| {
-            let matches =
-                |spelling: &String| (0..names.len()).filter(|index| loosened[*index] == *spelling).collect::<Vec<_>>();
-            match spellings.iter().map(matches).find(|found| !found.is_empty()).as_deref() {
-                Some([first, second, ..]) => bail!(
-                    "both `{}` and `{}` could give the argument `{argument}`: rename one",
-                    names[*first].as_ref(),
-                    names[*second].as_ref()
-                ),
-                found => Ok(found.map(|found| found[0])),
-            }
-        };
-        self.wanted.iter().map(position).collect()
-    }
 }
