@@ -43,7 +43,8 @@ fn a_wrapper_goes_by_the_class_inside() {
 }
 
 #[test]
-fn the_tree_shows_chains_batches_and_context() {
+fn the_tree_shows_routes_chains_batches_and_context() {
+    inspect("route-queue-connection-delay").says(&["─ queue ", "─ delay "]);
     inspect("chain").says(&["─ chain"]);
     inspect("batch-member").says(&["─ batch"]);
     inspect("context").says(&["trace_id \"abc-123\"", r"App\Models\User 1: found, 1 query"]);

@@ -75,6 +75,8 @@ fn facts(inspection: &Inspection) -> Vec<(&'static str, String)> {
             "class",
             (inspection.class != inspection.job && !inspection.class.is_empty()).then(|| inspection.class.to_string()),
         ),
+        ("queue", inspection.queue.as_ref().map(ToString::to_string)),
+        ("delay", inspection.delay.map(clock::span)),
         ("tries", Some(tries)),
         ("backoff", Some(if spans.is_empty() { "none".into() } else { spans })),
         ("timeout", Some(inspection.timeout.map_or("none".into(), |seconds| format!("{seconds}s")))),

@@ -42,6 +42,9 @@ pub struct Inspection {
     pub backoff: Vec<Seconds>,
     pub timeout: Option<f64>,
     pub retry_until: Option<Seconds>,
+    /// Where the command names one.
+    pub queue: Option<Name>,
+    pub delay: Option<Seconds>,
     pub batch: Option<Name>,
     pub args: Data,
     pub chained: Vec<Link>,
@@ -129,6 +132,7 @@ impl Inspector<'_> {
         report.timeout = settings.timeout.map(|timeout| timeout.as_secs_f64());
         (report.uuid, report.class, report.batch) =
             (envelope.uuid.clone(), class, contents.batch_id.or(envelope.batch_id.clone()));
+        report.delay = envelope.delay;
         report.args = Data::Map(contents.args);
         let groups = [("data", &envelope.context.data), ("hidden", &envelope.context.hidden)];
         report.context = match envelope.context.is_empty() {
@@ -177,6 +181,7 @@ impl Inspector<'_> {
     }
 
     fn read_command(&self, object: &php::Object, report: &mut Inspection) -> Result<()> {
+        report.queue = object.get_str("queue").map(Name::new);
         for (key, value) in &object.properties {
             match &*key.as_property().0 {
                 "chained" if value.items().next().is_some() => {
