@@ -213,9 +213,12 @@ fn report(dispatched: &Dispatched, plan: &Plan, is_many: bool, out: &mut Console
 
 /// The worker's own path, on a queue in memory. Overlap locks and limiters are the real ones.
 fn run_here(project: &Rc<Project>, plan: &Plan, dispatcher: Dispatcher, out: &mut Console) -> Result<Exit> {
-    // A worker waits for a database that is not there, and here nobody else would create it.
-    let lacks_database = plan.calls.iter().any(|call| matches!(call.job.handler, Some(Handler::Sql(_))))
-        && project.main_database()?.location.is_absent_file();
+    // A worker waits for a database that is absent or out of reach. Here it is created, or is an error at once.
+    let has_statements = plan.calls.iter().any(|call| matches!(call.job.handler, Some(Handler::Sql(_))));
+    let lacks_database = has_statements && project.main_database()?.location.is_absent_file();
+    if has_statements && !lacks_database {
+        project.open(&project.main_database()?.location, Access::Write)?;
+    }
     let is_gated =
         plan.calls.iter().any(|call| call.job.without_overlapping.is_some() || call.job.rate_limit.is_some());
     let real =

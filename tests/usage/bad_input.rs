@@ -110,3 +110,11 @@ fn sync_creates_the_database_that_its_statements_need() {
     site.job("Make", "sql = 'create table things (id integer)'").ok("dispatch Make --sync").says(&["created"]);
     assert_eq!(site.number("select count(*) from things"), 0);
 }
+
+#[test]
+fn sync_does_not_wait_for_a_database_that_hangs_up() {
+    let (site, listener) = (Site::new("sqlite"), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("postgres://shop@{}/shop", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    site.job("Make", "sql = 'select 1'").refuses(&format!("dispatch Make --sync --database {url}"), &["127.0.0.1"]);
+}
