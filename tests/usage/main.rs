@@ -1,0 +1,17 @@
+//! The product as a new user meets it, through the real binary.
+
+#[path = "../site/mod.rs"]
+mod site;
+
+mod bad_input;
+mod docs;
+mod encryption;
+mod help;
+mod inspector;
+mod make_job;
+mod redeeming;
+mod relations;
+mod run;
+mod sources;
+mod story;
+mod support;
