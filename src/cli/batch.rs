@@ -27,7 +27,7 @@ const STDERR_LINES: usize = 5;
 #[command(after_help = "Example:\n  claimtag batch:list --limit 10")]
 pub struct List {
     /// Stop after this many
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
 }
 
@@ -168,11 +168,12 @@ pub fn wait_for(store: &Store, id: &str, timeout: Option<Duration>, out: &mut Co
         }
     });
     bar.finish_and_clear();
-    let has_succeeded = finished?.is_some_and(|batch| batch.state.has_succeeded());
+    let finished = finished?;
+    let has_succeeded = finished.as_ref().is_some_and(|batch| batch.state.has_succeeded());
     match last {
         Some(batch) if out.json => out.write_json(&manage::BatchView::of(&batch))?,
         Some(batch) if has_succeeded => tracing::info!("batch {id} {}", tally(&batch)),
-        Some(batch) if batch.state.finished_at.is_some() => {
+        Some(batch) if finished.is_some() => {
             tracing::error!("batch {id} {}; `claimtag batch:show {id}` says why", tally(&batch))
         }
         batch => tracing::error!(

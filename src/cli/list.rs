@@ -21,7 +21,7 @@ pub struct List {
     /// The queue connection
     connection: Option<String>,
     /// Stop after this many
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
     #[command(flatten)]
     filters: Filters,

@@ -8,6 +8,9 @@ use crate::core::queue::{Job, Search, Store};
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
 
+/// Redis is read a key and a page at a time, so one look can miss a job that a worker moves meanwhile.
+const LOOKS_WITHOUT_SNAPSHOT: usize = 4;
+
 /// Calls `check` until it has an answer, at a small share of the time and through any outage.
 fn until<T>(timeout: Option<Duration>, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
@@ -24,14 +27,12 @@ fn until<T>(timeout: Option<Duration>, mut check: impl FnMut() -> Result<Option<
     }
 }
 
-/// The job on the queue that has this uuid.
-pub fn find(store: &Store, uuid: &str) -> Result<Option<Job>> {
+/// The first job whose payload holds this text and that passes `is_it`.
+fn search(store: &Store, containing: Option<&str>, is_it: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
     let mut found = None;
-    // A job without a uuid in its payload has one made from its row, so a miss looks at those too.
-    for containing in [Some(uuid), None] {
+    for _ in 0..if store.connection.location.dialect().is_some() { 1 } else { LOOKS_WITHOUT_SNAPSHOT } {
         store.queue.each(&Search { containing, ..Search::default() }, &mut |job| {
-            let may_be_it = containing.is_some() || !job.payload.starts_with(br#"{"uuid":""#);
-            found = Some(job).filter(|job| may_be_it && job.uuid(Envelope::parse(&job.payload).ok().as_ref()) == uuid);
+            found = Some(job).filter(&is_it);
             Ok(found.is_none())
         })?;
         if found.is_some() {
@@ -41,11 +42,31 @@ pub fn find(store: &Store, uuid: &str) -> Result<Option<Job>> {
     Ok(found)
 }
 
+fn has_uuid(job: &Job, uuid: &str) -> bool {
+    job.uuid(Envelope::parse(&job.payload).ok().as_ref()) == uuid
+}
+
+/// The job on the queue that has this uuid.
+pub fn find(store: &Store, uuid: &str) -> Result<Option<Job>> {
+    match search(store, Some(uuid), |job| has_uuid(job, uuid))? {
+        // A job without a uuid in its payload has one made from its row.
+        None => search(store, None, |job| !job.payload.starts_with(br#"{"uuid":""#) && has_uuid(job, uuid)),
+        found => Ok(found),
+    }
+}
+
+/// Any waiting or running member of a batch of ours.
+pub fn find_member(store: &Store, batch: &str) -> Result<Option<Job>> {
+    search(store, Some(batch), |job| {
+        Envelope::parse(&job.payload).is_ok_and(|it| it.batch_id.as_deref() == Some(batch))
+    })
+}
+
 /// Waits for so many links of a chain, starting at this one. Returns the failure that ended it, if one did.
 pub fn for_chain(store: &Store, first: &str, links: usize) -> Result<Option<FailedJob>> {
     let mut uuid = first.to_owned();
     for _ in 0..links {
-        let ended = || match find(store, &uuid)? {
+        let ended = || match search(store, Some(&uuid), |job| has_uuid(job, &uuid))? {
             Some(_) => Ok(None),
             None => store.books.failed.find(&uuid).map(Some),
         };

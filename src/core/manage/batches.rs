@@ -4,7 +4,7 @@ use super::waiting::sweep;
 use super::{Filter, Reader, Retried, State, retry_failed};
 use crate::core::clock::Seconds;
 use crate::core::db::Access;
-use crate::core::dispatch::advance_batch;
+use crate::core::dispatch::{advance_batch, wait};
 use crate::core::payload::{Contents, Envelope};
 use crate::core::project::Project;
 use crate::core::queue::books::{Batch, FailedJob, FailedSearch};
@@ -63,12 +63,24 @@ pub fn find_batch(project: &Project, id_or_name: &str, access: Access) -> Result
     }
 }
 
+fn take_step(store: &Store, id: &str, step: BatchStep) -> Result<()> {
+    store
+        .queue
+        .atomically(&mut || store.books.db().transaction(Access::Write, || advance_batch(store, id, &[("", step)])))
+}
+
 /// Returns how many waiting members it moved to the failed jobs.
 pub fn cancel_batch(project: &Project, store: &Store, id: &str) -> Result<u64> {
-    store.queue.atomically(&mut || {
-        store.books.db().transaction(Access::Write, || advance_batch(store, id, &[("", BatchStep::Cancelled)]))
-    })?;
-    cancel_members(project, store, id)
+    take_step(store, id, BatchStep::Cancelled)?;
+    let count = cancel_members(project, store, id)?;
+    // Members that were deleted behind our back would keep the batch from ever coming to rest.
+    if let Some(Batch { state, connection: Some(_), .. }) = store.books.batches.find(id)?
+        && !state.is_at_rest()
+        && wait::find_member(store, id)?.is_none()
+    {
+        take_step(store, id, BatchStep::Abandoned { pending: state.pending, stuck: state.stuck })?;
+    }
+    Ok(count)
 }
 
 /// If the batch is one of ours and is cancelled, moves its waiting members to the failed jobs. Those of Laravel's
@@ -115,15 +127,31 @@ pub fn retry_batch(
     project: &Project,
     store: &Store,
     id: &str,
-    report: impl FnMut(&FailedJob, Retried) -> Result<()>,
+    mut report: impl FnMut(&FailedJob, Retried) -> Result<()>,
 ) -> Result<()> {
-    retry_failed(
-        project,
-        store,
-        &Filter::default(),
-        &FailedSearch { containing: Some(id), ..FailedSearch::default() },
-        report,
-    )
+    // A job that merely has the batch's id as an argument ends a run of the batch's own.
+    let search = FailedSearch { containing: Some(id), oldest_first: true, ..FailedSearch::default() };
+    let (mut reader, mut runs, mut is_in_run) = (Reader::new(project), Vec::<(i64, i64)>::new(), false);
+    store.books.failed.each(&search, |job| {
+        let contents = reader.open(&Envelope::parse(&job.payload).unwrap_or_default());
+        let belongs = contents.batch_id.or(contents.extras.callback_of).as_deref() == Some(id);
+        match runs.last_mut() {
+            Some((_, last)) if belongs && is_in_run => *last = job.id,
+            _ => runs.extend(belongs.then_some((job.id, job.id))),
+        }
+        is_in_run = belongs;
+        Ok(true)
+    })?;
+    // Retrying a member reopens its batch, but one that was cancelled with all its members running has none to retry.
+    let is_only_cancelled =
+        |batch: Batch| batch.connection.is_some() && batch.state.cancelled_at.is_some() && batch.state.stuck == 0;
+    if store.books.batches.find(id)?.is_some_and(is_only_cancelled) {
+        take_step(store, id, BatchStep::Reopened)?;
+    }
+    runs.into_iter().try_for_each(|(first, last)| {
+        let run = FailedSearch { min_id: Some(first), max_id: Some(last), ..search.clone() };
+        retry_failed(project, store, &Filter::default(), &run, &mut report)
+    })
 }
 
 /// Deletes batches that finished, were left unfinished or were cancelled before these times. Returns how many.

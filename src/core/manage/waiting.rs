@@ -137,7 +137,9 @@ pub fn clear(project: &Project, store: &Store, filter: &Filter) -> Result<(u64, 
         store,
         Search { queue: filter.queue.as_deref(), ..Search::default() },
         |job, envelope, contents, reader| {
-            passes(filter, job, envelope, reader).then(|| {
+            // Clearing a batch's members earns its callbacks, which a later page must not take away again.
+            let is_just_earned = contents.extras.callback_of.as_ref().is_some_and(|batch| batches.contains(batch));
+            (!is_just_earned && passes(filter, job, envelope, reader)).then(|| {
                 batches.extend(contents.batch_id.clone());
                 // Otherwise `dispatch --wait` would take its absence for success.
                 if contents.extras.is_awaited {

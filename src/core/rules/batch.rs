@@ -38,6 +38,11 @@ pub enum BatchStep {
     CountedByPhp {
         stuck: i64,
     },
+    /// No member was on the queue while the counters stood at these values, so the rest will never report.
+    Abandoned {
+        pending: i64,
+        stuck: i64,
+    },
     Cancelled,
     Reopened,
 }
@@ -77,6 +82,10 @@ impl BatchState {
             }
             BatchStep::Retried { links } => self.stuck = (self.stuck - 1 - links).max(0),
             BatchStep::CountedByPhp { stuck } => self.stuck += stuck,
+            BatchStep::Abandoned { pending, stuck } if (pending, stuck) == (self.pending, self.stuck) => {
+                self.stuck = pending
+            }
+            BatchStep::Abandoned { .. } => {}
             BatchStep::Cancelled => self.cancelled_at = self.cancelled_at.or(Some(now)),
             BatchStep::Reopened => self.cancelled_at = None,
         }
