@@ -1,0 +1,192 @@
+//! The one pass over a connection's jobs.
+
+use super::batches::Unfinished;
+use super::rows::Rows;
+use super::tally::{Kind, Tally, several};
+use super::{Findings, Level};
+use crate::core::clock::{self, Seconds};
+use crate::core::manage::{Reader, State};
+use crate::core::payload::{Envelope, Name};
+use crate::core::project::{JobFile, Lookup, Project};
+use crate::core::queue::{Job, Presence, Search, Store, WorkerRecord};
+use anyhow::Result;
+use foldhash::HashSet;
+use indexmap::IndexMap;
+
+const PAGE_JOBS: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+const MOST_QUEUES: usize = 1000;
+const MOST_RESERVED: usize = 100_000;
+
+#[derive(Default)]
+pub struct Census {
+    pub queues: IndexMap<Name, QueueCount>,
+    pub live_workers: Vec<WorkerRecord>,
+    /// The ids of jobs that somebody holds or held.
+    pub reserved: HashSet<i64>,
+}
+
+#[derive(Default)]
+pub struct QueueCount {
+    pub ready: u64,
+    pub running: u64,
+    pub longest_wait: Seconds,
+}
+
+#[derive(Default)]
+struct Faults {
+    unreadable: Tally,
+    unhandled: Tally,
+    without_uuid: Tally,
+    slow: Tally,
+    expired: Tally,
+}
+
+pub fn take_census(
+    project: &Project,
+    store: &Store,
+    rows: &mut Rows,
+    batches: &mut Unfinished,
+    findings: &mut Findings,
+) -> Result<Census> {
+    let (connection, mut reader, mut faults) = (&store.connection, Reader::new(project), Faults::default());
+    let (gone, live_workers): (Vec<_>, Vec<_>) = store.queue.workers()?.into_iter().partition(|worker| {
+        let liveness = Presence::liveness(&connection.location, &worker.id);
+        worker.is_gone(liveness, connection.retry_after, store.queue.now())
+    });
+    let orphans: HashSet<_> = gone.iter().flat_map(|worker| &worker.jobs).collect();
+    let (mut census, is_app) = (Census { live_workers, ..Census::default() }, project.laravel.is_some());
+    let retry_after = clock::whole_seconds(connection.retry_after);
+
+    each_page(store, |page| {
+        let now = store.queue.now();
+        for job in page {
+            let is_orphan = job.reserved_at.is_some() && orphans.contains(&(job.id, job.attempts));
+            let state = if is_orphan { State::Expired } else { State::of(job, store, now) };
+            census.count(job, state, now);
+            let parsed = Envelope::parse(&job.payload);
+            let uuid = || job.uuid(parsed.as_ref().ok()).to_string();
+            if state == State::Expired {
+                faults.expired.add(&job.queue, uuid);
+            }
+            let Ok(envelope) = &parsed else {
+                faults.unreadable.add(&job.queue, uuid);
+                continue;
+            };
+            let lookup = reader.catalog.find(&envelope.class);
+            match &lookup {
+                Lookup::Found(file) if file.handler.is_some() => {}
+                // The app's own classes run what no file does, and a broken file is a finding of its own.
+                _ if is_app || matches!(lookup, Lookup::Broken(_)) => {}
+                Lookup::Found(file) => faults.unhandled.add(&envelope.class, || JobFile::path_of(&file.name)),
+                _ => faults.unhandled.add(&envelope.class, String::new),
+            }
+            if is_app && envelope.uuid.is_none() {
+                faults.without_uuid.add(envelope.name(), uuid);
+            }
+            if let Some(timeout) = envelope.options.timeout.filter(|timeout| is_app && *timeout >= retry_after) {
+                faults.slow.add(envelope.name(), || clock::span(timeout));
+            }
+            let mut contents = reader.open(envelope);
+            contents.batch_id.iter().for_each(|batch| batches.note_member(batch));
+            if state != State::Running {
+                rows.note(envelope, reader.file(envelope).as_deref(), &mut contents);
+            }
+        }
+        rows.look_up();
+    })?;
+    faults.report(store, findings);
+    Ok(census)
+}
+
+/// `each` may use the database, and no read stays open for long enough to hold up a writer.
+fn each_page(store: &Store, mut each: impl FnMut(&[Job])) -> Result<()> {
+    // Redis cannot resume after an id, but then it is not the database that `each` uses.
+    let is_sql = store.connection.location.dialect().is_some();
+    let mut search = Search { limit: is_sql.then_some(PAGE_JOBS), ..Search::default() };
+    loop {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        store.queue.each(&search, &mut |job| {
+            bytes += job.payload.len();
+            page.push(job);
+            let has_room = page.len() < PAGE_JOBS && bytes < PAGE_BYTES;
+            if !has_room && !is_sql {
+                each(&std::mem::take(&mut page));
+                bytes = 0;
+            }
+            Ok(has_room || !is_sql)
+        })?;
+        each(&page);
+        if page.len() < PAGE_JOBS && bytes < PAGE_BYTES {
+            return Ok(());
+        }
+        search.after_id = page.last().map(|job| job.id);
+    }
+}
+
+impl Census {
+    fn count(&mut self, job: &Job, state: State, now: Seconds) {
+        if job.reserved_at.is_some() && self.reserved.len() < MOST_RESERVED {
+            self.reserved.insert(job.id);
+        }
+        if self.queues.len() >= MOST_QUEUES && !self.queues.contains_key(&job.queue) {
+            return;
+        }
+        let queue = self.queues.entry(job.queue.clone()).or_default();
+        match state {
+            State::Running => queue.running += 1,
+            State::Delayed => {}
+            State::Ready | State::Expired => {
+                queue.ready += 1;
+                queue.longest_wait = queue.longest_wait.max(now - job.available_at);
+            }
+        }
+    }
+}
+
+impl Faults {
+    fn report(&self, store: &Store, findings: &mut Findings) {
+        let connection = &store.connection.name;
+        let mut problem = |check, message: String, cure: String| findings.add(Level::Problem, check, message, cure);
+        for Kind { name, count, example } in self.unreadable.kinds() {
+            problem(
+                "unreadable-payload",
+                format!("the payload of {} on [{connection}:{name}] cannot be read", several(count, "job")),
+                format!("see why with `claimtag payload:inspect {example}`, and mend the program that wrote it"),
+            );
+        }
+        for Kind { name, count, example: file } in self.unhandled.kinds() {
+            let start = if file.is_empty() {
+                "write one with `claimtag make:job`".into()
+            } else {
+                format!("give {file} a `run`, `serve` or `sql`")
+            };
+            problem(
+                "no-handler",
+                format!("no handler here runs {} of {name} on [{connection}]", several(count, "job")),
+                format!("{start}, or start the worker that has one, or delete them with `claimtag queue:clear --job`"),
+            );
+        }
+        for Kind { name, count, .. } in self.without_uuid.kinds() {
+            problem(
+                "no-uuid",
+                format!(
+                    "there is no uuid in {} of {name}: artisan drops such a job without trace if it fails",
+                    several(count, "payload")
+                ),
+                "add a `uuid` key where the payload is written, or keep artisan's workers off its queue".into(),
+            );
+        }
+        for Kind { name, example: timeout, .. } in self.slow.kinds() {
+            super::setup::report_timeout(name, timeout, store, findings);
+        }
+        for Kind { name, count, .. } in self.expired.kinds() {
+            findings.add(
+                Level::Problem,
+                "expired-reservation",
+                format!("the worker of {} on [{connection}:{name}] died or stopped renewing", several(count, "job")),
+                format!("run `claimtag queue:work {connection} --queue={name}`, which retries or fails such jobs"),
+            );
+        }
+    }
+}

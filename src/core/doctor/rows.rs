@@ -1,0 +1,148 @@
+//! Tags whose rows are gone, and tables in which a tag could find the wrong row.
+
+use super::tally::{Kind, Tally, several};
+use super::{Findings, Level};
+use crate::core::db::{Access, Dialect};
+use crate::core::model::{Claim, Model, Models, Record};
+use crate::core::payload::{Contents, Data, Envelope, Ids, Name, Tag};
+use crate::core::project::{Argument, Catalog, JobFile, Lookup, Missing, Project, Trashed};
+use anyhow::Result;
+use indexmap::IndexSet;
+use std::rc::Rc;
+
+const MOST_MODELS: usize = 1000;
+/// Each is a whole row in memory.
+const TAGS_AT_ONCE: usize = 250;
+
+pub struct Rows {
+    models: Models,
+    page: Vec<Noted>,
+    /// Each class that a tag names, with its database.
+    tagged: IndexSet<(Name, Option<Name>)>,
+    failing: Tally,
+    forgiven: Tally,
+    unredeemable: Tally,
+}
+
+struct Noted {
+    job: Name,
+    tag: Tag,
+    fails_if_missing: bool,
+    trashed_is_missing: bool,
+}
+
+impl Rows {
+    pub fn new(project: &Rc<Project>) -> Self {
+        Self {
+            models: Models::new(project.clone(), Access::Read),
+            page: Vec::new(),
+            tagged: IndexSet::new(),
+            failing: Tally::default(),
+            forgiven: Tally::default(),
+            unredeemable: Tally::default(),
+        }
+    }
+
+    /// Keeps a job's tags for the next `look_up`.
+    pub fn note(&mut self, envelope: &Envelope, file: Option<&JobFile>, contents: &mut Contents) {
+        let discards =
+            file.and_then(|it| it.delete_when_missing_models).unwrap_or(envelope.options.delete_when_missing_models);
+        for (name, value) in &mut contents.args {
+            let argument = file.and_then(|file| file.argument(name)).and_then(Argument::as_model);
+            value.each_tag_mut(&mut |data| {
+                let Data::Tag(tag) = data else { return };
+                let fails_if_missing = match argument.and_then(|argument| argument.missing) {
+                    Some(policy) => matches!(policy, Missing::Fail | Missing::Retry),
+                    None => matches!(tag.ids, Ids::One(_)) && !discards,
+                };
+                if let Some(class) = tag.class.as_ref().filter(|_| self.tagged.len() < MOST_MODELS) {
+                    self.tagged.insert((class.clone(), tag.connection.clone()));
+                }
+                self.page.push(Noted {
+                    job: envelope.name().into(),
+                    tag: Tag { relations: Vec::new(), ..Tag::clone(tag) },
+                    fails_if_missing,
+                    trashed_is_missing: argument.is_some_and(|argument| argument.trashed == Trashed::Missing),
+                });
+            });
+        }
+    }
+
+    pub fn look_up(&mut self) {
+        for chunk in std::mem::take(&mut self.page).chunks(TAGS_AT_ONCE) {
+            let claims: Vec<_> = chunk.iter().map(|noted| Claim { tag: &noted.tag, argument: None }).collect();
+            for (noted, rows) in chunk.iter().zip(self.models.redeem(&claims)) {
+                let is_gone =
+                    |row: &Option<Record>| row.as_ref().is_none_or(|row| row.is_trashed && noted.trashed_is_missing);
+                match rows.map(|rows| rows.iter().position(is_gone)) {
+                    Ok(None) => {}
+                    Ok(Some(index)) => {
+                        let tally = if noted.fails_if_missing { &mut self.failing } else { &mut self.forgiven };
+                        tally.add(&noted.job, || {
+                            format!("{}:{}", noted.tag.model_name(), noted.tag.ids.as_slice()[index])
+                        });
+                    }
+                    Err(error) => self.unredeemable.add(noted.tag.model_name(), || format!("{error:#}")),
+                }
+            }
+        }
+    }
+
+    pub fn check(mut self, project: &Project, findings: &mut Findings) -> Result<()> {
+        for (tally, level, fate) in
+            [(&self.failing, Level::Problem, "will fail"), (&self.forgiven, Level::Warning, "allows for that")]
+        {
+            for Kind { name, count, example } in tally.kinds() {
+                findings.add(
+                    level,
+                    "missing-row",
+                    format!(
+                        "the row of {} in {name} is gone, such as {example}; the job {fate}",
+                        several(count, "tag")
+                    ),
+                    format!(
+                        "restore the row, or delete its jobs with `claimtag queue:clear --queue='*' --model {example}`"
+                    ),
+                );
+            }
+        }
+        // PHP knows its own models, whatever we make of them.
+        let level = if project.laravel.is_some() { Level::Warning } else { Level::Problem };
+        for Kind { name, count, example } in self.unredeemable.kinds() {
+            let message = format!("{} of {name} cannot be redeemed", several(count, "tag"));
+            findings.add(level, "unredeemable-tag", message, example);
+        }
+
+        let mut catalog = Catalog::new(project);
+        catalog.scan();
+        for (_, lookup) in catalog.all() {
+            let Lookup::Found(file) = lookup else { continue };
+            self.tagged.extend(file.args.iter().filter_map(Argument::as_model).map(|it| (Name::new(&it.model), None)));
+        }
+        for model in
+            self.tagged.iter().filter_map(|(class, database)| self.models.model(class, database.as_deref()).ok())
+        {
+            if reuses_ids(&model)? {
+                let table = &model.table.name;
+                findings.add(
+                    Level::Problem,
+                    "reused-ids",
+                    format!("SQLite gives the id of a deleted last row of `{table}` to the next, so a tag could redeem the wrong row"),
+                    format!("rebuild `{table}` with `{} integer primary key autoincrement`", model.key[0]),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Only a key that stands for the rowid is numbered by SQLite, and such a key has no index of its own.
+fn reuses_ids(model: &Model) -> Result<bool> {
+    if model.db.dialect() != Dialect::Sqlite || model.key.len() != 1 || model.key != model.table.primary_key {
+        return Ok(false);
+    }
+    let sql = "select 1 from sqlite_schema where type = 'table' and name = ?1 collate nocase \
+               and sql not like '%autoincrement%' \
+               and not exists (select 1 from pragma_index_list(?1) where origin = 'pk')";
+    Ok(model.db.number(sql, &[(&model.table.name).into()])?.is_some())
+}

@@ -1,0 +1,156 @@
+//! What is wrong whatever is on the queue: job files, and the settings of databases, of Redis and of a Laravel app.
+
+use super::{Findings, Level};
+use crate::core::clock;
+use crate::core::db::{Access, Dialect, Location};
+use crate::core::project::{Catalog, Lookup, Project};
+use crate::core::queue::Store;
+use anyhow::Result;
+
+pub fn check_job_files(project: &Project, findings: &mut Findings) {
+    for lookup in job_files(project) {
+        if let Lookup::Broken(problem) = lookup {
+            let cure = "mend the file; its jobs wait until then, and workers notice the edit";
+            findings.add(Level::Problem, "broken-job-file", &*problem, cure);
+        }
+    }
+}
+
+fn job_files(project: &Project) -> Vec<Lookup> {
+    let mut catalog = Catalog::new(project);
+    catalog.scan();
+    catalog.all().map(|(_, lookup)| lookup).collect()
+}
+
+pub fn check_store(project: &Project, store: &Store, findings: &mut Findings) -> Result<()> {
+    let location = &store.connection.location;
+    if project.laravel.is_some() {
+        check_app(project, store, findings);
+    }
+    check_journal(project, &project.main_database()?.location, findings)?;
+    check_journal(project, location, findings)?;
+    if location.dialect().is_some() {
+        check_table(project, store, findings)
+    } else {
+        store.queue.server_settings().map(|settings| check_redis(location, &settings, findings))
+    }
+}
+
+fn check_table(project: &Project, store: &Store, findings: &mut Findings) -> Result<()> {
+    let db = project.open(&store.connection.location, Access::Read)?;
+    let table = format!("{}{}", store.connection.prefix, store.connection.table);
+    if db.table(&table)?.is_none() {
+        let (level, cure) = match project.laravel {
+            Some(_) => (Level::Problem, "create it with artisan's migrations"),
+            None => (Level::Warning, "run `claimtag migrate`, or dispatch a job"),
+        };
+        findings.add(level, "missing-table", format!("{} has no `{table}` table", store.connection.location), cure);
+        return Ok(());
+    }
+    // Old apps have the second.
+    let by_queue = format!("{table}_queue_index");
+    if !db.has_index(&table, &by_queue)? && !db.has_index(&table, &format!("{table}_queue_reserved_at_index"))? {
+        let message = format!("`{table}` lacks Laravel's index on `queue`, so a claim reads past other queues' jobs");
+        findings.add(
+            Level::Warning,
+            "missing-index",
+            message,
+            format!("run `create index {by_queue} on {table} (queue)`"),
+        );
+    }
+    let missing = store.queue.missing_indexes()?;
+    if !missing.is_empty() {
+        let message = format!("`{table}` lacks {}, so a claim reads past delayed jobs", missing.join(" and "));
+        findings.add(Level::Warning, "missing-index", message, "run `claimtag migrate`");
+    }
+    Ok(())
+}
+
+fn check_journal(project: &Project, location: &Location, findings: &mut Findings) -> Result<()> {
+    if location.dialect() == Some(Dialect::Sqlite) {
+        let mode = project.open(location, Access::Read)?.row("pragma journal_mode", &[], |row| row.text(0))?;
+        if let Some(mode) = mode.filter(|mode| mode != "wal") {
+            let message = format!(
+                "{location} has the journal mode `{mode}`, in which commits are slow and readers hold up writers"
+            );
+            findings.add(Level::Warning, "journal-mode", message, "run `claimtag migrate --wal`");
+        }
+    }
+    Ok(())
+}
+
+fn check_redis(location: &Location, settings: &[(String, String)], findings: &mut Findings) {
+    let setting = |wanted: &str| settings.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+    let cure = "set `appendonly yes` and `appendfsync always` in redis.conf";
+    if setting("aof_enabled") == Some("0") {
+        let message =
+            format!("{location} keeps no append-only file, so a crash loses every job since its last snapshot");
+        findings.add(Level::Problem, "redis-durability", message, cure);
+    } else if let Some(policy) = setting("appendfsync").filter(|policy| *policy != "always") {
+        let message = format!("{location} has `appendfsync {policy}`, so a power cut loses the newest jobs");
+        findings.add(Level::Warning, "redis-durability", message, cure);
+    }
+    if let Some(policy) = setting("maxmemory_policy").filter(|policy| *policy != "noeviction") {
+        let lost = if policy.starts_with("allkeys") { "whole queues" } else { "locks and flags" };
+        findings.add(
+            if setting("maxmemory") == Some("0") { Level::Warning } else { Level::Problem },
+            "redis-eviction",
+            format!("{location} has `maxmemory-policy {policy}`, so it drops {lost} when it reaches a `maxmemory`"),
+            "set `maxmemory-policy noeviction` in redis.conf, or give the queue a server of its own",
+        );
+    }
+}
+
+fn check_app(project: &Project, store: &Store, findings: &mut Findings) {
+    for lookup in job_files(project) {
+        if let Lookup::Found(file) = lookup
+            && file.connection.as_deref().unwrap_or(project.default_connection()) == store.connection.name
+            && let Some(timeout) = file.timeout.filter(|timeout| *timeout >= store.connection.retry_after)
+        {
+            report_timeout(&file.class, &clock::span(clock::whole_seconds(timeout)), store, findings);
+        }
+    }
+    let Some(app) = project.laravel.as_ref().filter(|app| app.database.dialect() == Some(Dialect::Sqlite)) else {
+        return;
+    };
+    if app.transaction_mode.as_ref().is_none_or(|mode| mode.eq_ignore_ascii_case("deferred")) {
+        findings.add(
+            Level::Warning,
+            "deferred-transactions",
+            "the app's SQLite transactions are deferred, so one that reads and then writes fails with \"database is locked\" if a worker commits in between",
+            "set `'transaction_mode' => 'IMMEDIATE'` for the connection in config/database.php; where Laravel or PHP is too old for that, begin such transactions with a write",
+        );
+    }
+}
+
+pub fn report_timeout(job: &str, timeout: &str, store: &Store, findings: &mut Findings) {
+    let (connection, retry_after) =
+        (&store.connection.name, clock::span(clock::whole_seconds(store.connection.retry_after)));
+    findings.add(
+        Level::Problem,
+        "timeout-above-retry-after",
+        format!("{job} may run for {timeout} but `retry_after` is {retry_after}, so under artisan's worker it can run twice at once"),
+        format!("raise `retry_after` of the connection `{connection}` in config/queue.php above {timeout}, or run only claimtag's workers"),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Level::*, *};
+
+    #[test]
+    fn redis_must_keep_what_it_is_given() {
+        let found = |aof: &str, fsync: &str, policy: &str, limit: &str| {
+            let settings =
+                [("aof_enabled", aof), ("appendfsync", fsync), ("maxmemory_policy", policy), ("maxmemory", limit)];
+            let mut findings = Findings::default();
+            check_redis(&Location::Memory, &settings.map(|(name, value)| (name.into(), value.into())), &mut findings);
+            findings.0.iter().map(|finding| (finding.check, finding.level)).collect::<Vec<_>>()
+        };
+        assert_eq!(found("1", "always", "noeviction", "1000"), []);
+        assert_eq!(found("0", "everysec", "noeviction", "0"), [("redis-durability", Problem)]);
+        assert_eq!(found("1", "everysec", "noeviction", "0"), [("redis-durability", Warning)]);
+        assert_eq!(found("1", "always", "allkeys-lru", "1000"), [("redis-eviction", Problem)]);
+        assert_eq!(found("1", "always", "allkeys-lru", "0"), [("redis-eviction", Warning)]);
+    }
+}
