@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod db;
 pub mod dispatch;
+pub mod doctor;
 pub mod handler;
 pub mod manage;
 pub mod model;
@@ -10,4 +11,5 @@ pub mod payload;
 pub mod project;
 pub mod queue;
 pub mod rules;
+pub mod supervise;
 pub mod worker;
