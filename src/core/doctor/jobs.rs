@@ -50,10 +50,7 @@ pub fn take_census(
     findings: &mut Findings,
 ) -> Result<Census> {
     let (connection, mut reader, mut faults) = (&store.connection, Reader::new(project), Faults::default());
-    let (gone, live_workers): (Vec<_>, Vec<_>) = store.queue.workers()?.into_iter().partition(|worker| {
-        let liveness = Presence::liveness(&connection.location, &worker.id);
-        worker.is_gone(liveness, connection.retry_after, store.queue.now())
-    });
+    let (live_workers, gone) = live_and_gone_workers(store)?;
     let orphans: HashSet<_> = gone.iter().flat_map(|worker| &worker.jobs).collect();
     let (mut census, is_app) = (Census { live_workers, ..Census::default() }, project.laravel.is_some());
     let retry_after = clock::whole_seconds(connection.retry_after);
@@ -97,6 +94,13 @@ pub fn take_census(
     })?;
     faults.report(store, findings);
     Ok(census)
+}
+
+pub fn live_and_gone_workers(store: &Store) -> Result<(Vec<WorkerRecord>, Vec<WorkerRecord>)> {
+    Ok(store.queue.workers()?.into_iter().partition(|worker| {
+        let liveness = Presence::liveness(&store.connection.location, &worker.id);
+        !worker.is_gone(liveness, store.connection.retry_after, store.queue.now())
+    }))
 }
 
 /// `each` may use the database, and no read stays open for long enough to hold up a writer.

@@ -1,5 +1,6 @@
 //! Locks of ours whose jobs are gone.
 
+use super::jobs::live_and_gone_workers;
 use super::tally::{Kind, Tally, several};
 use super::{Findings, Level};
 use crate::core::dispatch::locks;
@@ -52,7 +53,7 @@ fn suspects(store: &Store, reserved: &HashSet<i64>) -> Result<Vec<Lock>> {
         overlaps.extend(job.filter(|id| !reserved.contains(id) && overlaps.len() < MOST_CHECKED).map(|id| (id, lock)));
     })?;
     let started_since: HashSet<_> =
-        store.queue.workers()?.into_iter().flat_map(|it| it.jobs).map(|(id, _)| id).collect();
+        live_and_gone_workers(store)?.0.into_iter().flat_map(|it| it.jobs).map(|(id, _)| id).collect();
     suspects.extend(overlaps.into_iter().filter(|(id, _)| !started_since.contains(id)).map(|(_, lock)| lock));
     Ok(suspects)
 }
