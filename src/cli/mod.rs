@@ -5,6 +5,7 @@ mod completions;
 mod console;
 mod control;
 mod dispatch;
+mod doctor;
 mod failed;
 mod flags;
 mod inspect;
@@ -13,6 +14,7 @@ mod list;
 mod make_job;
 mod migrate;
 mod overview;
+mod supervise;
 mod work;
 
 use crate::core::project::Project;
@@ -94,6 +96,8 @@ enum Command {
     Cancel(control::Cancel),
     #[command(name = "queue:clear")]
     Clear(list::Clear),
+    #[command(name = "queue:doctor")]
+    Doctor(doctor::Doctor),
     #[command(name = "queue:failed")]
     Failed(failed::Failed),
     #[command(name = "queue:flush")]
@@ -116,6 +120,8 @@ enum Command {
     Retry(failed::Retry),
     #[command(name = "queue:retry-batch")]
     RetryBatch(batch::Retry),
+    #[command(name = "queue:supervise")]
+    Supervise(supervise::Supervise),
     #[command(name = "queue:work")]
     Work(work::Work),
 }
@@ -139,6 +145,7 @@ pub fn run() -> Result<Exit> {
         Some(Command::Inspect(command)) => command.run(project()?, out),
         Some(Command::Cancel(command)) => command.run(&project()?, out),
         Some(Command::Clear(command)) => command.run(&project()?, out),
+        Some(Command::Doctor(command)) => command.run(project()?, out),
         Some(Command::Failed(command)) => command.run(&project()?, out),
         Some(Command::Flush(command)) => command.run(&project()?, out),
         Some(Command::Forget(command)) => command.run(&project()?, out),
@@ -150,6 +157,7 @@ pub fn run() -> Result<Exit> {
         Some(Command::Resume(command)) => command.run(&project()?, out),
         Some(Command::Retry(command)) => command.run(&project()?, out),
         Some(Command::RetryBatch(command)) => command.run(&project()?, out),
+        Some(Command::Supervise(command)) => command.run(&project()?, out),
         Some(Command::Work(command)) => command.run(project()?, out),
     };
     console.finish(exit)

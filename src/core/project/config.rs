@@ -92,7 +92,9 @@ impl Config {
         if !root.join(CONFIG_FILE).exists() {
             return Ok(Self::default());
         }
-        Self::parse(&TomlFile::read(root, Path::new(CONFIG_FILE))?)
+        TomlFile::read(root, Path::new(CONFIG_FILE))
+            .and_then(|file| Self::parse(&file))
+            .or_else(|error| Supervisor::last_good_config(root).ok_or(error))
     }
 
     pub fn from_text(text: &str) -> Result<Self> {

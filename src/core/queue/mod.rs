@@ -6,11 +6,13 @@ mod job;
 mod presence;
 mod redis;
 mod sql;
+mod stats;
 mod store;
 pub mod tables;
 
 pub use job::{End, Job, NewJob, Settlement};
 pub use presence::{Liveness, Presence, PresenceFile, Watched};
+pub use stats::QueueStats;
 pub use store::Store;
 
 use super::clock::Seconds;
@@ -49,6 +51,12 @@ pub trait Queue {
     /// The queues that hold any job.
     fn queue_names(&self) -> Result<Vec<Name>>;
 
+    /// Counts a queue. On SQL that reads all of its index, so a loop should ask `oldest_ready_since` instead.
+    fn stats(&self, queue: &str) -> Result<QueueStats>;
+
+    /// Since when the job that has waited longest has been ready. Counts nothing.
+    fn oldest_ready_since(&self, queue: &str) -> Result<Option<Seconds>>;
+
     fn workers(&self) -> Result<Vec<WorkerRecord>>;
 
     /// Forgets a dead worker and lets others take its jobs, unless it has been heard from since `worker` was read.
@@ -62,6 +70,16 @@ pub trait Queue {
 
     /// Adds what keeps claims quick behind many delayed jobs, and returns the names of what it added.
     fn add_indexes(&self) -> Result<Vec<String>>;
+
+    /// The names of what `add_indexes` would add.
+    fn missing_indexes(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// What a store that keeps jobs in memory says of itself, by name.
+    fn server_settings(&self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
 
     /// Opens a worker's own view of the queue. `patient` makes it track the retries that `--drain` waits for.
     fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>>;

@@ -34,6 +34,8 @@ pub struct Laravel {
     pub database: Location,
     /// What precedes the tables of models in `database`.
     pub table_prefix: String,
+    /// How the app begins a transaction, if `database` is SQLite and its settings say.
+    pub transaction_mode: Option<String>,
 
     pub queue_connection: String,
     /// `database`, `redis`, `sync` and so on. The fields of another driver describe the connection of its name.
@@ -135,6 +137,12 @@ impl Laravel {
                 store.unwrap_or_else(|| reader.cache_name())
             }),
             table_prefix: reader.servers.table_prefix(&reader.database_name),
+            transaction_mode: reader
+                .servers
+                .config
+                .section("connections")
+                .section(&reader.database_name)
+                .get("transaction_mode"),
             queue_database,
             queue_table,
             database_queue: jobs.text("queue", since_11("DB_QUEUE"), "default"),

@@ -7,6 +7,7 @@ mod push;
 pub(super) mod scripts;
 mod settle;
 mod stamp;
+mod stats;
 mod walk;
 mod watch;
 
@@ -14,7 +15,7 @@ pub(super) use client::{Args, Client};
 
 use super::books::Books;
 use super::cache::UndoableLocks;
-use super::{Consumer, Job, NewJob, Queue, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
+use super::{Consumer, Job, NewJob, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
 use crate::core::rules::Limit;
@@ -82,6 +83,14 @@ impl Queue for RedisQueue {
         self.occupied_queues()
     }
 
+    fn stats(&self, queue: &str) -> Result<QueueStats> {
+        self.count(queue)
+    }
+
+    fn oldest_ready_since(&self, queue: &str) -> Result<Option<Seconds>> {
+        Ok(self.count(queue)?.oldest_ready_since)
+    }
+
     fn workers(&self) -> Result<Vec<WorkerRecord>> {
         let found: Vec<(Seconds, String, Vec<Vec<u8>>)> = self.client.run(&scripts::WORKERS, &Args::default())?;
         let read = |(seen_at, record, copies): (_, String, Vec<Vec<u8>>)| {
@@ -111,6 +120,14 @@ impl Queue for RedisQueue {
     /// Delayed jobs are in a sorted set already.
     fn add_indexes(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    fn server_settings(&self) -> Result<Vec<(String, String)>> {
+        // Hosted servers often refuse CONFIG, so all that INFO can tell comes from there.
+        let mut settings: Vec<_> = self.client.command("CONFIG", ("GET", "appendfsync")).unwrap_or_default();
+        let info: String = self.client.command("INFO", "default")?;
+        settings.extend(info.lines().filter_map(|line| line.split_once(':')).map(|(a, b)| (a.into(), b.into())));
+        Ok(settings)
     }
 
     fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>> {

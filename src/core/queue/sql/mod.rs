@@ -4,12 +4,13 @@ mod consumer;
 mod frontier;
 mod scan;
 mod settle;
+mod stats;
 mod workers;
 
 use super::books::Books;
 use super::cache::Cache;
 use super::tables::{self, Finder, Table, all_given};
-use super::{Consumer, Job, NewJob, Queue, Search, Settled, Settlement, WorkerRecord};
+use super::{Consumer, Job, NewJob, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Access, Db, Dialect, Param, Row};
 use crate::core::payload::Name;
@@ -174,6 +175,14 @@ impl Queue for SqlQueue {
         }
     }
 
+    fn stats(&self, queue: &str) -> Result<QueueStats> {
+        self.count(queue)
+    }
+
+    fn oldest_ready_since(&self, queue: &str) -> Result<Option<Seconds>> {
+        self.find_oldest_ready(queue)
+    }
+
     fn workers(&self) -> Result<Vec<WorkerRecord>> {
         self.read_workers(None)
     }
@@ -226,6 +235,14 @@ impl Queue for SqlQueue {
             }
         }
         Ok(added)
+    }
+
+    fn missing_indexes(&self) -> Result<Vec<String>> {
+        let mut missing = Vec::new();
+        for (name, _) in self.claim_indexes().into_iter().filter(|_| self.jobs.exists) {
+            missing.extend((!self.db.has_index(&self.jobs.name, &name)?).then_some(name));
+        }
+        Ok(missing)
     }
 
     fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>> {
