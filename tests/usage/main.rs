@@ -10,6 +10,7 @@ mod help;
 mod inspector;
 mod make_job;
 mod redeeming;
+mod reference;
 mod relations;
 mod run;
 mod sources;

@@ -1,4 +1,5 @@
 // Handles one job. An exception, or any exit status but 0, is a failure.
+import process from "node:process";
 import { json } from "node:stream/consumers";
 
 /** @typedef {{ uuid: string, job: string, attempt: number, args: Record<string, any> }} Job */

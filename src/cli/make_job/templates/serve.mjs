@@ -1,5 +1,6 @@
 // Handles jobs one after another. An exception fails the job, not the process.
 import { writeSync } from "node:fs";
+import process from "node:process";
 import { createInterface } from "node:readline";
 
 /** @typedef {{ uuid: string, job: string, attempt: number, args: Record<string, any> }} Job */

@@ -1,4 +1,4 @@
-//! Reads queues a page at a time. Jobs that move meanwhile may be missed or met twice.
+//! Reads queues a page at a time. A job that moves to another key meanwhile may be missed or met twice.
 
 use super::{Args, RedisQueue, scripts, stamp};
 use crate::core::payload::Name;
@@ -59,17 +59,26 @@ impl RedisQueue {
 
     /// Returns false if `visit` did.
     fn walk(&self, queue: &str, place: Place, key: &str, visit: &mut dyn FnMut(Job) -> Result<bool>) -> Result<bool> {
-        let (mut first, mut size) = (0, 1);
+        let (mut first, mut size, mut last_seen) = (0_usize, 2, None::<Vec<u8>>);
         loop {
             let range = (key, first, first + size - 1);
-            let page: Vec<(Vec<u8>, f64)> = if place == Place::List {
+            let mut page: Vec<(Vec<u8>, f64)> = if place == Place::List {
                 let payloads: Vec<Vec<u8>> = self.client.command("LRANGE", range)?;
                 payloads.into_iter().map(|payload| (payload, 0.0)).collect()
             } else {
                 self.client.command("ZRANGE", (range, "WITHSCORES"))?
             };
             let (count, largest) = (page.len(), page.iter().map(|(payload, _)| payload.len()).max().unwrap_or(0));
-            for (payload, score) in page {
+            // Pages overlap by one job. Workers take from the front, so if that job is not here it has moved forward.
+            let seen = match last_seen.as_ref().map(|last| page.iter().position(|(payload, _)| payload == last)) {
+                Some(None) if first > 0 => {
+                    first = first.saturating_sub(size - 1);
+                    continue;
+                }
+                position => position.flatten().map_or(0, |at| at + 1),
+            };
+            last_seen = page.last().map(|(payload, _)| payload.clone());
+            for (payload, score) in page.drain(seen..) {
                 let mut job = stamp::read_job(stamp::job_id(&payload), queue, payload, self.now());
                 match place {
                     Place::Reserved => job.reserved_at = Some((score as i64).saturating_sub(self.retry_after)),
@@ -83,7 +92,7 @@ impl RedisQueue {
             if count < size {
                 return Ok(true);
             }
-            (first, size) = (first + count, next_page_size(size, largest));
+            (first, size) = (first + count - 1, next_page_size(size, largest).max(2));
         }
     }
 }
