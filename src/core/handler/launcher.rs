@@ -5,7 +5,9 @@ use super::spawn::Spawn;
 use crate::core::project::{CommandLine, DATABASE_VARIABLE, Project, ROOT_VARIABLE};
 use crate::core::queue::PresenceFile;
 use anyhow::{Context, Result, anyhow};
+use foldhash::HashMap;
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::ffi::{CString, OsStr, OsString};
 use std::io::pipe;
 use std::os::fd::AsRawFd;
@@ -30,6 +32,8 @@ pub struct Launcher {
     path: OsString,
     /// How many bytes a job's own variables may take.
     room: usize,
+    /// Where each program was on a PATH, remembered as a shell does.
+    found: RefCell<HashMap<(String, OsString), PathBuf>>,
 }
 
 fn variable(name: &OsStr, value: &OsStr) -> Option<CString> {
@@ -76,6 +80,7 @@ impl Launcher {
             inherited,
             path,
             room,
+            found: RefCell::default(),
         })
     }
 
@@ -113,7 +118,14 @@ impl Launcher {
         if program.contains('/') {
             return Some(self.root.join(program));
         }
-        std::env::split_paths(path).map(|folder| self.root.join(folder).join(program)).find(|file| is_program(file))
+        let (mut found, key) = (self.found.borrow_mut(), (program.to_owned(), path.to_owned()));
+        if let Some(file) = found.get(&key).filter(|file| is_program(file)) {
+            return Some(file.clone());
+        }
+        let file = std::env::split_paths(path)
+            .map(|folder| self.root.join(folder).join(program))
+            .find(|file| is_program(file))?;
+        Some(found.entry(key).insert_entry(file).get().clone())
     }
 
     /// Starts `words`, watched at `index` of the presence file until `deadline`.

@@ -57,10 +57,13 @@ impl Desk {
         }
     }
 
-    /// Makes the next job see edited job files, a changed schema and its batch as they are now.
+    /// Makes the next job see edited job files and a changed schema.
     pub fn expire(&mut self) {
         self.catalog.expire();
         self.models.expire();
+    }
+
+    pub fn forget_batches(&mut self) {
         self.batches.clear();
     }
 

@@ -16,6 +16,9 @@ use std::time::{Duration, Instant};
 /// A lock is usually free again in less, which is not worth a line.
 const QUIET_WAIT: Duration = Duration::from_secs(3);
 
+/// Between jobs that follow each other faster than any program could edit a file.
+const FILES_FRESH_FOR: Duration = Duration::from_micros(500);
+
 #[derive(Default)]
 pub struct State {
     /// The next job does not fit until a running one ends.
@@ -28,6 +31,7 @@ pub struct State {
     has_double_checked: bool,
     is_watching: bool,
     runs_sql: bool,
+    files_checked: Option<Instant>,
     not_before: Option<Instant>,
     blocked_since: Option<Instant>,
     has_said_blocked: bool,
@@ -129,9 +133,13 @@ impl Worker<'_> {
         if let Some(keeper) = &self.keeper {
             keeper.cover(self.pool.tasks().map(|task| task.reserved_at).min().unwrap_or(began));
         }
-        self.desk.expire();
+        self.desk.forget_batches();
+        if self.turns.is_empty || self.turns.files_checked.is_none_or(|checked| now >= checked + FILES_FRESH_FOR) {
+            self.turns.files_checked = Some(now);
+            self.desk.expire();
+            self.pool.retire_edited();
+        }
         self.troubles.expire(self.desk.store.queue.now_ms());
-        self.pool.retire_edited();
         for lock in self.ended.iter().filter_map(|ended| ended.task.overlap.as_ref()) {
             self.consumer.reconsider(&lock_gate(&lock.key));
         }
