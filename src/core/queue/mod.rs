@@ -6,11 +6,13 @@ mod job;
 mod presence;
 mod redis;
 mod sql;
+mod stats;
 mod store;
 pub mod tables;
 
 pub use job::{End, Job, NewJob, Settlement};
 pub use presence::{Liveness, Presence, PresenceFile, Watched};
+pub use stats::QueueStats;
 pub use store::Store;
 
 use super::clock::Seconds;
@@ -48,6 +50,12 @@ pub trait Queue {
 
     /// The queues that hold any job.
     fn queue_names(&self) -> Result<Vec<Name>>;
+
+    /// Counts a queue. On SQL that reads all of its index, so a loop should ask `oldest_ready_since` instead.
+    fn stats(&self, queue: &str) -> Result<QueueStats>;
+
+    /// Since when the job that has waited longest has been ready. Counts nothing.
+    fn oldest_ready_since(&self, queue: &str) -> Result<Option<Seconds>>;
 
     fn workers(&self) -> Result<Vec<WorkerRecord>>;
 

@@ -7,6 +7,7 @@ mod push;
 pub(super) mod scripts;
 mod settle;
 mod stamp;
+mod stats;
 mod walk;
 mod watch;
 
@@ -14,7 +15,7 @@ pub(super) use client::{Args, Client};
 
 use super::books::Books;
 use super::cache::UndoableLocks;
-use super::{Consumer, Job, NewJob, Queue, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
+use super::{Consumer, Job, NewJob, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
 use crate::core::rules::Limit;
@@ -80,6 +81,14 @@ impl Queue for RedisQueue {
 
     fn queue_names(&self) -> Result<Vec<Name>> {
         self.occupied_queues()
+    }
+
+    fn stats(&self, queue: &str) -> Result<QueueStats> {
+        self.count(queue)
+    }
+
+    fn oldest_ready_since(&self, queue: &str) -> Result<Option<Seconds>> {
+        Ok(self.count(queue)?.oldest_ready_since)
     }
 
     fn workers(&self) -> Result<Vec<WorkerRecord>> {

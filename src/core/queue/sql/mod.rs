@@ -4,12 +4,13 @@ mod consumer;
 mod frontier;
 mod scan;
 mod settle;
+mod stats;
 mod workers;
 
 use super::books::Books;
 use super::cache::Cache;
 use super::tables::{self, Finder, Table, all_given};
-use super::{Consumer, Job, NewJob, Queue, Search, Settled, Settlement, WorkerRecord};
+use super::{Consumer, Job, NewJob, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Access, Db, Dialect, Param, Row};
 use crate::core::payload::Name;
@@ -172,6 +173,14 @@ impl Queue for SqlQueue {
                 _ => return Ok(names),
             }
         }
+    }
+
+    fn stats(&self, queue: &str) -> Result<QueueStats> {
+        self.count(queue)
+    }
+
+    fn oldest_ready_since(&self, queue: &str) -> Result<Option<Seconds>> {
+        self.find_oldest_ready(queue)
     }
 
     fn workers(&self) -> Result<Vec<WorkerRecord>> {

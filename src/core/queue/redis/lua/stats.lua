@@ -1,0 +1,15 @@
+-- Counts a queue. Also returns when its first due job fell due, and the head of each of its lists.
+local queue, lists, heads = take(), {}, {}
+for i, gate in ipairs(call('hkeys', gates(queue))) do lists[i] = gated(queue, gate) end
+lists[#lists + 1] = ready(queue)
+
+-- Only a worker moves these to the list, but they are ready all the same.
+local due = call('zcount', delayed(queue), '-inf', now)
+local due_since = due > 0 and math.floor(call('zrange', delayed(queue), 0, 0, 'withscores')[2])
+
+local listed = 0
+for _, list in ipairs(lists) do
+  listed = listed + call('llen', list)
+  heads[#heads + 1] = call('lindex', list, 0) or nil
+end
+return { listed + due, call('zcard', delayed(queue)) - due, call('zcard', reserved(queue)), due_since, heads }
