@@ -27,7 +27,7 @@ pub struct Filters {
 
 impl From<Filters> for Filter {
     fn from(Filters { job, queue, error, model, since }: Filters) -> Self {
-        Self { job, queue, error, model, since }
+        Self { job, queue, error, model, since, ..Self::default() }
     }
 }
 

@@ -1,11 +1,13 @@
 //! `queue:work`.
 
 mod lines;
+mod recording;
 
 use super::console::{clean, counted};
 use super::{Console, Exit};
 use crate::core::clock::{self, parse_duration};
 use crate::core::db::Access;
+use crate::core::manage::Recorder;
 use crate::core::project::Project;
 use crate::core::queue::Store;
 use crate::core::rules::{Defaults, exception};
@@ -132,8 +134,7 @@ fn open(project: &Project, connection: Option<&str>, options: &Options) -> Resul
 pub fn work(project: Rc<Project>, store: Store, options: Options, out: &mut Console) -> Result<Exit> {
     let (until, is_once, is_sync) = (options.until, options.max_jobs == Some(1), options.is_sync);
     let is_bounded = until != Until::Stopped || options.max_jobs.is_some() || options.max_time.is_some();
-    let summary =
-        Worker::new(project, store.clone(), options, &mut lines::Lines::new(out, &store.connection.name))?.run()?;
+    let summary = run_worker(project, &store, options, out)?;
     if is_bounded && summary.failed > 0 && !is_once && !is_sync {
         summarize_failures(&summary);
     }
@@ -161,6 +162,16 @@ pub fn work(project: Rc<Project>, store: Store, options: Options, out: &mut Cons
         _ if summary.had_problem => Exit::Error,
         _ => Exit::failure_if(summary.failed > 0 || must_finish && !left.is_empty()),
     })
+}
+
+fn run_worker(project: Rc<Project>, store: &Store, options: Options, out: &mut Console) -> Result<Summary> {
+    let recorder = if options.is_sync { None } else { Recorder::new(&project, store)? };
+    let lines = &mut lines::Lines::new(out, &store.connection.name);
+    let Some(mut recorder) = recorder else { return Worker::new(project, store.clone(), options, lines)?.run() };
+    let mut recording = recording::Recording { lines, recorder: &mut recorder, queue: &*store.queue };
+    let summary = Worker::new(project, store.clone(), options, &mut recording)?.run();
+    recorder.finish();
+    summary
 }
 
 fn summarize_failures(summary: &Summary) {

@@ -28,6 +28,7 @@ pub fn each_failed(
     let search = FailedSearch { queue: filter.queue.as_deref(), since: filter.since, ..search.clone() };
     store.books.failed.each(&search, |job| {
         let passes = filter.passes_error(&job.error)
+            && filter.group.as_ref().is_none_or(|group| *group == group_of(&job))
             && (!filter.needs_payload()
                 || filter.passes_payload(Envelope::parse(&job.payload).ok().as_ref(), &mut reader));
         if passes { each(job) } else { Ok(true) }
@@ -42,12 +43,14 @@ fn each_page(
     search: &FailedSearch,
     mut each: impl FnMut(Vec<FailedJob>) -> Result<()>,
 ) -> Result<()> {
-    let mut search =
-        FailedSearch { max_id: Some(store.books.failed.count(search)?.1), oldest_first: true, ..search.clone() };
+    let mut search = FailedSearch {
+        max_id: Some(store.books.failed.count(search)?.1),
+        limit: None,
+        oldest_first: true,
+        ..search.clone()
+    };
     loop {
         let (mut page, mut bytes) = (Vec::new(), 0);
-        // A server sends all that was asked for, wanted or not.
-        search.limit = (!filter.needs_payload() && filter.error.is_none()).then_some(PAGE_JOBS);
         each_failed(project, store, filter, &search, |job| {
             bytes += job.payload.len() + job.error.len();
             page.push(job);
@@ -156,31 +159,51 @@ pub struct Group {
     /// The newest.
     pub id: String,
     pub failed_at: String,
+    /// The lowest and the highest of the table's own ids.
+    #[serde(skip)]
+    pub ids: (i64, i64),
 }
 
 /// The largest first.
 pub fn group_failed(project: &Project, store: &Store, filter: &Filter) -> Result<Vec<Group>> {
-    let mut groups: IndexMap<(String, String), Group> = IndexMap::new();
+    Ok(group_newest_failed(project, store, filter, usize::MAX)?.0)
+}
+
+/// Groups at most so many matches. Also returns whether there are older ones.
+pub fn group_newest_failed(
+    project: &Project,
+    store: &Store,
+    filter: &Filter,
+    most: usize,
+) -> Result<(Vec<Group>, bool)> {
+    let (mut groups, mut met) = (IndexMap::<(String, String), Group>::new(), 0);
     each_failed(project, store, filter, &FailedSearch::default(), |job| {
-        let mut key = (job_name(Envelope::parse(&job.payload).ok().as_ref()).to_owned(), cause(&job.error));
+        met += 1;
+        if met > most {
+            return Ok(false);
+        }
+        let mut key = group_of(&job);
         if groups.len() >= MOST_GROUPS && !groups.contains_key(&key) {
             key = ("(others)".into(), "(too many different causes to list)".into());
         }
-        groups
-            .entry(key)
-            .or_insert_with_key(|(name, cause)| Group {
-                count: 0,
-                job: name.clone(),
-                cause: cause.clone(),
-                id: job.uuid,
-                failed_at: job.failed_at,
-            })
-            .count += 1;
+        let group = groups.entry(key).or_insert_with_key(|(name, cause)| Group {
+            count: 0,
+            job: name.clone(),
+            cause: cause.clone(),
+            id: job.uuid,
+            failed_at: job.failed_at,
+            ids: (job.id, job.id),
+        });
+        (group.count, group.ids.0) = (group.count + 1, job.id);
         Ok(true)
     })?;
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.count));
-    Ok(groups)
+    Ok((groups, met > most))
+}
+
+fn group_of(job: &FailedJob) -> (String, String) {
+    (job_name(Envelope::parse(&job.payload).ok().as_ref()).to_owned(), cause(&job.error))
 }
 
 fn cause(error: &str) -> String {

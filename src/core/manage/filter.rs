@@ -15,6 +15,10 @@ pub struct Filter {
     /// `Order:6`, or `Order` for any.
     pub model: Option<String>,
     pub since: Option<Seconds>,
+    /// The job and the cause of one [`super::Group`] of failed jobs.
+    pub group: Option<(String, String)>,
+    /// Keeps `model` from matching an encrypted job, which would tell what is in it.
+    pub leaves_encrypted_shut: bool,
 }
 
 /// Opens payloads as a worker would, for code that only looks.
@@ -96,6 +100,7 @@ impl Filter {
             || self.passes_name(&envelope.class)
             || reader.file(envelope).is_some_and(|file| self.passes_name(&file.name) || self.passes_name(&file.class));
         let has_tag = |tag: &Tag| self.passes_model(tag.class.as_deref().unwrap_or_default(), tag.ids.as_slice());
-        is_named && (self.model.is_none() || reader.tags(envelope).iter().any(has_tag))
+        let may_open = !(self.leaves_encrypted_shut && envelope.is_encrypted());
+        is_named && (self.model.is_none() || may_open && reader.tags(envelope).iter().any(has_tag))
     }
 }

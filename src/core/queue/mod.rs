@@ -9,6 +9,7 @@ mod sql;
 mod stats;
 mod store;
 pub mod tables;
+mod walk;
 
 pub use job::{End, Job, NewJob, Settlement};
 pub use presence::{Liveness, Presence, PresenceFile, Watched};

@@ -1,11 +1,11 @@
 //! Puts together the stores that one queue connection needs.
 
 use super::Queue;
-use super::books::{Batches, Books, FailedJobs};
+use super::books::{Batches, Books, FailedJobs, History};
 use super::cache::{Cache, FileCache, RedisCache, SqlCache, UndoableLocks};
 use super::redis::{Client, RedisQueue};
 use super::sql::SqlQueue;
-use super::tables::{self, Finder};
+use super::tables::{self, Finder, Table};
 use crate::core::db::{Access, Db, Location};
 use crate::core::project::laravel::{CacheStore, Laravel};
 use crate::core::project::{Connection, Database, Project};
@@ -20,6 +20,8 @@ pub struct Store {
     pub queue: Rc<dyn Queue>,
     /// Failed jobs and batches, which are always in SQL.
     pub books: Rc<Books>,
+    /// What became of each attempt, beside the books.
+    pub history: History,
     /// Unique and overlap locks: with the queue, or in a Laravel app's cache.
     pub locks: Rc<dyn Cache>,
     /// Whether a lock is taken in the same transaction as its job is pushed.
@@ -92,8 +94,8 @@ impl Store {
             .then(|| finders.of(&connection.location, &connection.prefix)?.named(&tables::JOBS, &jobs_name))
             .transpose()?;
 
-        let ledger =
-            finders.of(app.and_then(|app| app.failed_database.as_ref()).unwrap_or(&main.location), &main.prefix)?;
+        let ledger_location = app.and_then(|app| app.failed_database.as_ref()).unwrap_or(&main.location);
+        let ledger = finders.of(ledger_location, &main.prefix)?;
         if app.is_some_and(|app| app.batch_database != app.failed_database) {
             bail!(
                 "the app keeps failed jobs and batches in different databases: give `failed` and `batching` in config/queue.php the same one"
@@ -111,6 +113,7 @@ impl Store {
         let is_apart = !jobs.as_ref().is_some_and(|jobs| jobs.db.is(&ledger.db));
         let receipts = is_apart.then(|| ledger.find(&tables::RECEIPTS)).transpose()?;
         let books = Rc::new(Books::new(&connection.name, failed, batches, receipts));
+        let history = History::new(ledger.find(&tables::HISTORY)?, is_apart.then(|| ledger_location.clone()));
 
         let (flags, redis_flags) = open_flags(&mut finders, &main)?;
         let locks_are_atomic = is_sql && app.is_none_or(|app| connection.location == main.location && is_in_sql(app));
@@ -136,7 +139,7 @@ impl Store {
         };
 
         finders.all.iter_mut().try_for_each(|(_, finder)| finder.create_missing())?;
-        Ok(Self { connection, queue, books, locks, locks_are_atomic, flags })
+        Ok(Self { connection, queue, books, history, locks, locks_are_atomic, flags })
     }
 
     /// A queue that lasts as long as this process, for `dispatch --sync`. Its jobs take `locks` if that is given.
@@ -158,6 +161,8 @@ impl Store {
             locks.clone(),
         )?);
         finder.create_missing()?;
-        Ok(Self { connection, queue, books, locks, locks_are_atomic, flags })
+        // Nobody could read it afterwards, so it is never created.
+        let history = History::new(Table { exists: false, ..finder.find(&tables::HISTORY)? }, None);
+        Ok(Self { connection, queue, books, history, locks, locks_are_atomic, flags })
     }
 }

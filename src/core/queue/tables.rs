@@ -72,6 +72,10 @@ mod definitions {
     pub const BATCH_EXTRAS: Definition = table("claimtag_batches", &["id"], &[
         ("id", Name), ("connection", Name), ("allow_failures", Int), ("stuck", Int), ("fired", Int), ("callbacks", Long),
     ]);
+    pub const HISTORY: Definition = Definition { indexes: &[&["written_ms"]], ..table("claimtag_history", &[], &[
+        ("id", Serial), ("written_ms", BigInt), ("bytes_so_far", BigInt), ("finished", BigInt), ("errors", BigInt),
+        ("unlisted", BigInt), ("longest_wait", BigInt), ("connection", Name), ("queue", Name), ("attempts", Long),
+    ]) };
     pub const RECEIPTS: Definition = table("claimtag_receipts", &["uuid"], &[("uuid", Name), ("callbacks", Long)]);
 }
 

@@ -2,9 +2,12 @@
 
 use crate::core::clock::{self, Seconds};
 use crate::core::db::Param;
+use crate::core::payload::Name;
 use crate::core::queue::Settlement;
 use crate::core::queue::tables::Table;
+use crate::core::queue::walk::Walk;
 use anyhow::Result;
+use std::collections::BTreeMap;
 
 pub struct FailedJobs {
     pub table: Table,
@@ -80,9 +83,11 @@ impl FailedJobs {
     /// Streams failed jobs, newest first, until `each` returns false. `each` must not use the database.
     pub fn each(&self, search: &FailedSearch, mut each: impl FnMut(FailedJob) -> Result<bool>) -> Result<()> {
         self.with_tests(search, |tests, params| {
-            let (order, limit) = (if search.oldest_first { "" } else { " desc" }, search.limit.map(|limit| format!(" limit {limit}")).unwrap_or_default());
-            let sql = format!("select id, uuid, connection, queue, payload, exception, failed_at from {} where {tests} order by id{order}{limit}", self.table.quoted);
-            self.table.query(&sql, params, &mut |row| {
+            let columns = "id, uuid, connection, queue, payload, exception, failed_at";
+            let select = &format!("select {columns} from {} where {tests}", self.table.quoted);
+            let walk =
+                Walk { select, params, newest_first: !search.oldest_first, limit: search.limit, first_page: 128 };
+            walk.run(&self.table, &mut |row| {
                 each(FailedJob {
                     id: row.int(0),
                     uuid: row.text(1),
@@ -110,6 +115,28 @@ impl FailedJobs {
             let sql = format!("select count(*), max(id) from {} where {tests}", self.table.quoted);
             Ok(self.table.rows(&sql, params, |row| (row.int(0) as u64, row.int(1)))?.pop().unwrap_or_default())
         })
+    }
+
+    pub fn count_by_queue(&self, connection: &str) -> Result<BTreeMap<Name, u64>> {
+        let sql = format!("select queue, count(*) from {} where connection = ?1 group by queue", self.table.quoted);
+        let counts = self.table.rows(&sql, &[connection.into()], |row| (row.text(0).into(), row.int(1) as u64))?;
+        Ok(counts.into_iter().collect())
+    }
+
+    /// How many failed from each of these rising times until the next.
+    pub fn count_from(&self, connection: &str, times: &[Seconds]) -> Result<Vec<i64>> {
+        let starts: Vec<_> = times.iter().map(|time| clock::datetime_in(*time, &self.zone)).collect();
+        let sql = format!(
+            "select failed_at, count(*) from {} where connection = ?1 and failed_at >= ?2 group by queue, failed_at",
+            self.table.quoted
+        );
+        let mut counts = vec![0; times.len()];
+        self.table.query(&sql, &[connection.into(), starts.first().into()], &mut |row| {
+            let failed_at = row.text(0);
+            counts[starts.partition_point(|start| *start <= failed_at).saturating_sub(1)] += row.int(1);
+            Ok(true)
+        })?;
+        Ok(counts)
     }
 
     pub fn forget(&self, ids: &[i64]) -> Result<u64> {

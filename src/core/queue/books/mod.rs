@@ -2,9 +2,11 @@
 
 mod batches;
 mod failed;
+mod history;
 
 pub use batches::{Batch, Batches, StoredCallback};
 pub use failed::{FailedJob, FailedJobs, FailedSearch};
+pub use history::{History, Retention, Sheet, Tally};
 
 use super::tables::Table;
 use super::{End, NewJob, Settlement};

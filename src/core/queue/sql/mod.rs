@@ -10,6 +10,7 @@ mod workers;
 use super::books::Books;
 use super::cache::Cache;
 use super::tables::{self, Finder, Table, all_given};
+use super::walk::Walk;
 use super::{Consumer, Job, NewJob, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Access, Db, Dialect, Param, Row};
@@ -145,13 +146,10 @@ impl Queue for SqlQueue {
             ("id > ?3", search.after_id.into()),
             (&contains, search.containing.into()),
         ];
-        let limit = search.limit.map(|limit| format!(" limit {limit}")).unwrap_or_default();
-        let sql = format!(
-            "select {COLUMNS}, payload, queue from {} where {} order by id{limit}",
-            self.jobs.quoted,
-            all_given(&tests)
-        );
-        self.jobs.query(&sql, &tests.map(|(_, param)| param), &mut |row| each(read_job(row, row.text(6).into())))
+        let select = &format!("select {COLUMNS}, payload, queue from {} where {}", self.jobs.quoted, all_given(&tests));
+        let params = &tests.map(|(_, param)| param);
+        Walk { select, params, newest_first: false, limit: search.limit, first_page: 128 }
+            .run(&self.jobs, &mut |row| each(read_job(row, row.text(6).into())))
     }
 
     fn settle(&self, settlements: &[Settlement]) -> Result<Settled> {
