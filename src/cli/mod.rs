@@ -4,14 +4,17 @@ mod batch;
 mod completions;
 mod console;
 mod control;
+mod dashboard;
 mod dispatch;
 mod failed;
 mod flags;
+mod history;
 mod inspect;
 mod laravel_models;
 mod list;
 mod make_job;
 mod migrate;
+mod monitor;
 mod overview;
 mod work;
 
@@ -94,14 +97,20 @@ enum Command {
     Cancel(control::Cancel),
     #[command(name = "queue:clear")]
     Clear(list::Clear),
+    #[command(name = "queue:dashboard")]
+    Dashboard(dashboard::Dashboard),
     #[command(name = "queue:failed")]
     Failed(failed::Failed),
     #[command(name = "queue:flush")]
     Flush(failed::Flush),
     #[command(name = "queue:forget")]
     Forget(failed::Forget),
+    #[command(name = "queue:history")]
+    History(history::History),
     #[command(name = "queue:list")]
     List(list::List),
+    #[command(name = "queue:monitor")]
+    Monitor(monitor::Monitor),
     #[command(name = "queue:pause")]
     Pause(control::Pause),
     #[command(name = "queue:prune-batches")]
@@ -139,10 +148,13 @@ pub fn run() -> Result<Exit> {
         Some(Command::Inspect(command)) => command.run(project()?, out),
         Some(Command::Cancel(command)) => command.run(&project()?, out),
         Some(Command::Clear(command)) => command.run(&project()?, out),
+        Some(Command::Dashboard(command)) => command.run(project()?, out),
         Some(Command::Failed(command)) => command.run(&project()?, out),
         Some(Command::Flush(command)) => command.run(&project()?, out),
         Some(Command::Forget(command)) => command.run(&project()?, out),
+        Some(Command::History(command)) => command.run(&project()?, out),
         Some(Command::List(command)) => command.run(&project()?, out),
+        Some(Command::Monitor(command)) => command.run(&project()?, out),
         Some(Command::Pause(command)) => command.run(&project()?, out),
         Some(Command::PruneBatches(command)) => command.run(&project()?, out),
         Some(Command::PruneFailed(command)) => command.run(&project()?, out),
