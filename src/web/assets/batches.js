@@ -19,7 +19,7 @@ export async function batches(params) {
   const listing = await ask("batches", params);
   if (!listing.items.length) {
     const command = "claimtag dispatch JOB --from FILE --batch NAME";
-    return [empty("No batches", "A batch follows many jobs to their end, and can run another then.", command)];
+    return [empty("No batches", "A batch tracks many jobs as one, and can run another job when they end.", command)];
   }
   return [
     table(listing.items, [
