@@ -52,9 +52,13 @@ fn fast_successes_are_counted(site: &Site) {
     let listed = ran.json().as_array().unwrap().len() as i64;
     assert!(listed >= 1000 && listed + unlisted == 4000, "{listed} and {unlisted}");
     assert_eq!(ran.stderr.contains(&format!("{unlisted} very fast")), unlisted > 0, "{}", ran.stderr);
+}
 
-    drain(site, "select * from nowhere", 1500, &[]);
-    assert_eq!(site.list("queue:history --error nowhere --limit 0").len(), 1500, "every failure is listed");
+#[test]
+fn fast_failures_are_all_listed() {
+    let site = Site::new("sqlite");
+    drain(&site, "select * from nowhere", 1500, &[]);
+    assert_eq!(site.list("queue:history --error nowhere --limit 0").len(), 1500);
 }
 
 fn old_attempts_go(site: &Site) {

@@ -13,6 +13,8 @@ const FRONT: u64 = 5000;
 /// Jobs whose time has come, as tests that each match an index, with that index's order. `?2` is the present.
 type Due = &'static [(&'static str, &'static str)];
 
+const IN_CLAIM_ORDER: Due = &[("available_at <= ?2", "id")];
+
 impl SqlQueue {
     pub(super) fn has_claim_indexes(&self) -> Result<bool> {
         self.claim_indexes()
@@ -22,7 +24,7 @@ impl SqlQueue {
 
     fn due(&self) -> Result<Due> {
         Ok(match self.db.dialect() {
-            _ if !self.has_claim_indexes()? => &[("available_at <= ?2", "id")],
+            _ if !self.has_claim_indexes()? => IN_CLAIM_ORDER,
             Dialect::Mysql => &[("available_at <= ?2", "available_at")],
             _ => &[
                 ("available_at <= created_at and available_at + 0 <= ?2", "id"),
@@ -56,10 +58,14 @@ impl SqlQueue {
         } else if size <= FRONT || !self.has_claim_indexes()? {
             return self.count_each(queue, now);
         }
-        let indexed = if self.db.dialect() == Dialect::Mysql { "" } else { " and available_at > created_at" };
+        // MySQL's one index is in order of time, which is not the order in which workers take jobs.
+        let (indexed, fronts) = match self.db.dialect() {
+            Dialect::Mysql => ("", IN_CLAIM_ORDER),
+            _ => (" and available_at > created_at", self.due()?),
+        };
         let delayed = count(&format!("select count(*) from {table} where queue = ?1 and available_at > ?2{indexed}"))?;
         let mut running = 0;
-        for (test, order) in self.due()? {
+        for (test, order) in fronts {
             running += count(&format!(
                 "select count(reserved_at) from (select reserved_at from {table} \
                  where queue = ?1 and {test} order by {order} limit {FRONT}) front"
