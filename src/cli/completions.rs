@@ -1,9 +1,9 @@
 //! `completions`: shell completions and the man page, all from the flags' own definitions.
 
-use super::{Cli, Console, Exit};
+use super::{Console, Exit, described};
 use crate::core::project::{Catalog, Project};
 use anyhow::Result;
-use clap::{Args, CommandFactory, ValueEnum};
+use clap::{Args, ValueEnum};
 use clap_complete::Shell;
 use std::io::Write;
 
@@ -54,7 +54,7 @@ impl Completions {
     pub fn run(self, project: impl FnOnce() -> Result<Project>, out: &mut Console) -> Result<Exit> {
         let script = |shell| {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "claimtag", &mut script);
+            clap_complete::generate(shell, &mut described(), "claimtag", &mut script);
             String::from_utf8_lossy(&script).into_owned()
         };
         match self.target {
@@ -76,7 +76,7 @@ impl Completions {
 
 /// One page, with each command as a section.
 fn man_page(out: &mut Console) -> Result<()> {
-    let (cli, mut page) = (Cli::command(), Vec::new());
+    let (cli, mut page) = (described(), Vec::new());
     let top = clap_mangen::Man::new(cli.clone());
     for render in [
         clap_mangen::Man::render_title,
@@ -86,7 +86,7 @@ fn man_page(out: &mut Console) -> Result<()> {
     ] {
         render(&top, &mut page)?;
     }
-    for command in cli.get_subcommands() {
+    for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
         let (man, mut section) = (clap_mangen::Man::new(command.clone()), Vec::new());
         for render in [
             clap_mangen::Man::render_synopsis_section,

@@ -4,22 +4,25 @@ mod batch;
 mod completions;
 mod console;
 mod control;
+mod dashboard;
 mod dispatch;
 mod doctor;
 mod failed;
 mod flags;
+mod history;
 mod inspect;
 mod laravel_models;
 mod list;
 mod make_job;
 mod migrate;
+mod monitor;
 mod overview;
 mod supervise;
 mod work;
 
 use crate::core::project::Project;
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use console::Console;
 use std::path::PathBuf;
 
@@ -40,7 +43,7 @@ impl Exit {
 /// An artisan-style job queue. A job carries a claim tag for a database row, and gets the row as it is when it runs.
 #[derive(Parser)]
 #[command(name = "claimtag", version, after_help = "Example:\n  claimtag make:job ShipOrder --model order:Order")]
-pub struct Cli {
+struct Cli {
     #[command(flatten)]
     global: Global,
     #[command(subcommand)]
@@ -73,7 +76,9 @@ struct Global {
     no_interaction: bool,
 }
 
+/// Deferred, since building every command's flags would take longer than most commands do.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     Completions(completions::Completions),
     Dispatch(dispatch::Dispatch),
@@ -98,14 +103,20 @@ enum Command {
     Clear(list::Clear),
     #[command(name = "queue:doctor")]
     Doctor(doctor::Doctor),
+    #[command(name = "queue:dashboard")]
+    Dashboard(dashboard::Dashboard),
     #[command(name = "queue:failed")]
     Failed(failed::Failed),
     #[command(name = "queue:flush")]
     Flush(failed::Flush),
     #[command(name = "queue:forget")]
     Forget(failed::Forget),
+    #[command(name = "queue:history")]
+    History(history::History),
     #[command(name = "queue:list")]
     List(list::List),
+    #[command(name = "queue:monitor")]
+    Monitor(monitor::Monitor),
     #[command(name = "queue:pause")]
     Pause(control::Pause),
     #[command(name = "queue:prune-batches")]
@@ -126,8 +137,19 @@ enum Command {
     Work(work::Work),
 }
 
+/// The whole command line, with every command's description and flags in place.
+pub fn described() -> clap::Command {
+    let mut cli = Cli::command();
+    cli.build();
+    cli
+}
+
 pub fn run() -> Result<Exit> {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Help, or a mistake, which are worth the time to describe.
+        Err(_) => Cli::from_arg_matches(&described().get_matches())?,
+    };
     let mut console = Console::new(&global);
     let project = || Project::find(global.directory.as_deref(), global.database.as_deref());
     let out = &mut console;
@@ -146,10 +168,13 @@ pub fn run() -> Result<Exit> {
         Some(Command::Cancel(command)) => command.run(&project()?, out),
         Some(Command::Clear(command)) => command.run(&project()?, out),
         Some(Command::Doctor(command)) => command.run(project()?, out),
+        Some(Command::Dashboard(command)) => command.run(project()?, out),
         Some(Command::Failed(command)) => command.run(&project()?, out),
         Some(Command::Flush(command)) => command.run(&project()?, out),
         Some(Command::Forget(command)) => command.run(&project()?, out),
+        Some(Command::History(command)) => command.run(&project()?, out),
         Some(Command::List(command)) => command.run(&project()?, out),
+        Some(Command::Monitor(command)) => command.run(&project()?, out),
         Some(Command::Pause(command)) => command.run(&project()?, out),
         Some(Command::PruneBatches(command)) => command.run(&project()?, out),
         Some(Command::PruneFailed(command)) => command.run(&project()?, out),

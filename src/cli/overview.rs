@@ -1,15 +1,15 @@
 //! A bare `claimtag`: the commands by group.
 
-use super::{Cli, Console, Exit};
+use super::{Console, Exit, described};
 use anyhow::Result;
-use clap::CommandFactory;
 use console::style;
 use std::io::Write;
 
 pub fn run(out: &mut Console) -> Result<Exit> {
-    let cli = Cli::command();
+    let cli = described();
     let mut commands: Vec<_> = cli
         .get_subcommands()
+        .filter(|command| command.get_name() != "help")
         .map(|command| (command.get_name(), command.get_about().unwrap_or_default().to_string()))
         .collect();
     commands.sort_by_key(|(name, _)| (name.contains(':'), *name));
@@ -27,7 +27,7 @@ pub fn run(out: &mut Console) -> Result<Exit> {
         heading("Usage:"),
         heading("Options:")
     )?;
-    for flag in cli.get_arguments() {
+    for flag in cli.get_arguments().filter(|flag| flag.is_global_set()) {
         let names =
             [flag.get_short().map(|short| format!("-{short}")), flag.get_long().map(|long| format!("--{long}"))];
         let names = names.into_iter().flatten().collect::<Vec<_>>().join(", ");

@@ -1,7 +1,7 @@
 //! Keeps `docs/reference.md` in step with the code. `UPDATE_REFERENCE=1` rewrites its commands from their `--help`.
 
 use crate::site::Site;
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command};
 use std::fmt::Write;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
@@ -34,8 +34,7 @@ fn section(command: &Command) -> String {
 
 #[test]
 fn every_command_and_flag_is_listed_as_its_help_has_it() {
-    let mut cli = claimtag::cli::Cli::command();
-    cli.build();
+    let cli = claimtag::cli::described();
     let sections: String = cli.get_subcommands().filter(|command| command.get_name() != "help").map(section).collect();
     let page = std::fs::read_to_string(PAGE).unwrap();
     let written_by_hand = page.split_once(COMMANDS).unwrap().0;

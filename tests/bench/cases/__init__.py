@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from cases import fan_out, inspector, laravel, scale, servers, sqlite, start_up, wake_up
+from cases import fan_out, inspector, laravel, observe, scale, servers, sqlite, start_up, wake_up
 from harness.bench import Bench
 from harness.results import Result
 
@@ -33,6 +33,7 @@ GROUPS: dict[str, list[Case]] = {
         servers.redis_delayed,
     ],
     "laravel": [laravel.php_job],
+    "observe": [observe.history_cost, observe.dashboard_cost, observe.first_pages],
 }
 
 
