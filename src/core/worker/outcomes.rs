@@ -1,10 +1,11 @@
 //! Takes in how attempts ended, and lets Laravel do its bookkeeping where a job needs that.
 
 use super::pool::Event;
-use super::runner::Omen;
+use super::runner::{Omen, Runner};
 use super::{Task, Until, Worker};
 use crate::core::payload::Name;
 use crate::core::project::JobFile;
+use crate::core::project::laravel::{CacheStore, Laravel};
 use crate::core::rules::{Decision, Outcome, exception};
 use anyhow::{Result, bail};
 use foldhash::HashMap;
@@ -20,6 +21,8 @@ pub struct Php {
     pub is_booting: bool,
     /// The app has booted, and its settings are the ones that we read.
     pub is_checked: bool,
+    /// It is booting only to be checked, so no job is the worse if it cannot.
+    is_precaution: bool,
 }
 
 /// Per job file, the jobs over which its servers have died since one last answered.
@@ -47,7 +50,7 @@ impl Worker<'_> {
                     }
                 }
                 Event::Ready(settings) => {
-                    self.php.is_booting = false;
+                    (self.php.is_booting, self.php.is_precaution) = (false, false);
                     match self.check_app(&settings) {
                         Ok(()) => self.php.is_checked = true,
                         Err(error) => drop(self.fatal.get_or_insert(error)),
@@ -55,15 +58,41 @@ impl Worker<'_> {
                 }
             }
         }
+        // A process that closes its pipes before we see it exit leaves no omen.
+        let is_php = |runner: &Runner| Rc::ptr_eq(&runner.file, &self.desk.php);
+        if self.php.is_booting && !self.is_stopping && !self.pool.runners.iter().any(is_php) {
+            self.hold_back(&self.desk.php.clone(), "cannot start: php ended before the app had booted");
+        }
     }
 
     fn hold_back(&mut self, file: &Rc<JobFile>, why: &str) {
         let is_php = Rc::ptr_eq(file, &self.desk.php);
         self.php.is_booting &= !is_php;
+        if is_php && std::mem::take(&mut self.php.is_precaution) {
+            return tracing::debug!("the settings are unchecked, as the Laravel app {why}");
+        }
         let who =
             if is_php { "the Laravel app".into() } else { format!("the handler in {}", JobFile::path_of(&file.name)) };
         self.desk.complain(format!("{who} {}; its jobs stay on the queue", why.lines().next().unwrap_or_default()));
         self.troubles.add(&file.name, self.desk.store.queue.now_ms(), self.desk.options.until != Until::Stopped);
+    }
+
+    /// Has the app checked at the start: if we misread where it queues, no job would ever come to prompt that.
+    pub(super) fn boot_php_as_precaution(&mut self) -> Result<()> {
+        let Some(app) = self.followed_app().filter(|_| self.desk.options.max_jobs != Some(1)) else { return Ok(()) };
+        if let CacheStore::Other(driver) = &app.cache {
+            tracing::warn!(
+                "the app's cache store ({driver}) is out of reach, and so is artisan's queue:restart: use `claimtag queue:restart`"
+            );
+        }
+        self.equip()?;
+        (self.php.is_wanted, self.php.is_precaution) = (true, true);
+        self.boot_php_if_wanted();
+        Ok(())
+    }
+
+    fn followed_app(&self) -> Option<&Laravel> {
+        self.desk.project.followed_app(&self.desk.store.connection.name).filter(|_| !self.desk.options.is_sync)
     }
 
     pub(super) fn boot_php_if_wanted(&mut self) {
@@ -80,7 +109,8 @@ impl Worker<'_> {
         if self.desk.options.is_sync {
             return Ok(());
         }
-        let differences = self.desk.project.disagreements(&self.desk.store.connection, settings)?;
+        let mut differences = self.desk.project.disagreements(&self.desk.store.connection, settings)?;
+        differences.extend(self.followed_app().and_then(|app| app.default_connection_disagreement(settings)));
         if !differences.is_empty() {
             bail!(
                 "the app's queue settings are not the ones that claimtag read: {}. Say the app's in .env or claimtag.toml",

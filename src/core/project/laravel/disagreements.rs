@@ -2,8 +2,20 @@
 
 use super::{CacheStore, Env, Laravel, evaluate::Scope};
 use crate::core::db::{Dialect, Location};
+use crate::core::project::Project;
 use serde_json::Value;
 use std::path::Path;
+
+impl Project {
+    /// The app, if `connection` is its default one as we read it and nobody has said otherwise.
+    pub fn followed_app(&self, connection: &str) -> Option<&Laravel> {
+        let is_overridden = self.database_override.is_some()
+            || self.config.database.is_some()
+            || self.config.connection.is_some()
+            || self.config.connections.contains_key(connection);
+        self.laravel.as_ref().filter(|app| app.queue_connection == connection && !is_overridden)
+    }
+}
 
 impl Laravel {
     /// A sentence for each setting that matters to the queue and differs in the bridge's `ready` report.
@@ -19,9 +31,15 @@ impl Laravel {
         let ours = self.settings();
         let differing = app.settings().into_iter().filter_map(|(name, theirs)| {
             let (_, ours) = ours.iter().find(|(our_name, ours)| *our_name == name && *ours != theirs)?;
-            Some(format!("the app's {name} is `{theirs}`, but claimtag's is `{ours}`"))
+            Some(sentence(name, &theirs, ours))
         });
         differing.collect()
+    }
+
+    /// It matters only to a worker that takes its connection from the app.
+    pub fn default_connection_disagreement(&self, reported: &Value) -> Option<String> {
+        let theirs = reported["default_connection"].as_str().filter(|theirs| *theirs != self.queue_connection)?;
+        Some(sentence("default queue connection", theirs, &self.queue_connection))
     }
 
     /// Only those in use, each in a form that is equal when the meaning is.
@@ -63,6 +81,10 @@ impl Laravel {
         settings.push(("cache store", cache));
         settings
     }
+}
+
+fn sentence(setting: &str, theirs: &str, ours: &str) -> String {
+    format!("the app's {setting} is `{theirs}`, but claimtag's is `{ours}`")
 }
 
 fn table(name: &str, database: &Option<Location>) -> String {

@@ -56,6 +56,7 @@ pub struct Laravel {
     pub batch_table: String,
 
     pub cache: CacheStore,
+    pub cache_name: String,
     /// What precedes a key in `cache`, after `redis_prefix` if that applies.
     pub cache_prefix: String,
 }
@@ -156,6 +157,7 @@ impl Laravel {
             batch_database,
             batch_table,
             cache,
+            cache_name: reader.cache_name(),
             cache_prefix,
             queue_connection,
             queue_driver,
