@@ -7,7 +7,7 @@ use crate::core::queue::cache::{self, UNIQUE_PREFIX};
 use crate::core::queue::{Job, Search, Store};
 use anyhow::Result;
 use std::time::Duration;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 /// Where a lock and its job are in different stores, time for a dispatcher that has the one to push the other.
 const PUSH_GRACE: Duration = Duration::from_secs(1);
@@ -17,18 +17,25 @@ pub fn unique_key(project: &Project, class: &str, id: &str) -> String {
     format!("{UNIQUE_PREFIX}{class}{separator}{id}")
 }
 
-/// The cache store that a PHP worker should free our lock in.
-pub fn store_name(project: &Project) -> &'static str {
-    match project.laravel.as_ref().map(|app| &app.cache) {
-        Some(CacheStore::Redis { .. }) => "redis",
-        Some(CacheStore::File { .. }) => "file",
-        _ => "database",
+/// The app's name for the cache store that our locks are in; empty if they are in none of the app's.
+pub fn store_name(project: &Project) -> &str {
+    match &project.laravel {
+        Some(app) if matches!(app.cache, CacheStore::Other(_)) => "",
+        Some(app) => &app.cache_name,
+        None => "database",
     }
+}
+
+/// Laravel's Context is inherited, so a job that a unique job dispatched carries its parent's lock.
+fn is_own(lock: &Lock, project: &Project, envelope: &Envelope) -> bool {
+    let is_under = |name: &str| lock.key.starts_with(&unique_key(project, name, ""));
+    is_under(&envelope.class) || is_under(&format!("{:032x}", xxh3_128(envelope.name().as_bytes())))
 }
 
 /// The lock that was taken when this job was dispatched.
 pub fn unique(project: &Project, file: &JobFile, envelope: &Envelope, contents: &Contents) -> Result<Option<Lock>> {
-    match (envelope.context.unique_lock(), &file.unique, &envelope.body) {
+    let named = envelope.context.unique_lock().filter(|lock| is_own(lock, project, envelope));
+    match (named, &file.unique, &envelope.body) {
         // Only Laravel before 12 takes a lock without saying so in the payload, and only it writes no `createdAt`.
         (None, Some(key), Body::Command(_)) if envelope.created_at.is_none() => Ok(Some(Lock {
             key: unique_key(project, &file.class, &key.id(&contents.args)?),
