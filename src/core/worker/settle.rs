@@ -44,7 +44,8 @@ impl Desk {
 
     pub fn settle(&mut self, mut task: Box<Task>, mut decision: Decision, now: Seconds) -> (Settlement, Ended) {
         let mut next = None;
-        if decision == Decision::Done && task.contents.links > 0 && !task.is_counted_by_php {
+        let is_continued_by_php = task.is_counted_by_php && !self.options.is_sync;
+        if decision == Decision::Done && task.contents.links > 0 && !is_continued_by_php {
             match dispatch::next_link(
                 &task.uuid,
                 &task.envelope,

@@ -54,6 +54,7 @@ function settings($connection)
 
     return [
         'version' => app()->version(),
+        'default_connection' => config('queue.default'),
         'storage' => storage_path(),
         'app' => ['timezone' => config('app.timezone')],
         'queue' => [
@@ -178,6 +179,19 @@ class Handler extends Queue\CallQueuedHandler
         }
     }
 
+    // Under `dispatch --sync`, claimtag runs the next link itself, where Laravel would queue it.
+    protected function ensureNextJobInChainIsDispatched($command)
+    {
+        getenv('CLAIMTAG_CONNECTION') === 'sync' || parent::ensureNextJobInChainIsDispatched($command);
+    }
+
+    // Laravel reads the counters and then writes them, which SQLite refuses at once if anyone else is writing.
+    protected function ensureSuccessfulBatchJobIsRecorded($command)
+    {
+        $isRefused = fn ($e) => Str::containsAll($e->getMessage(), ['database is locked', 'failed_job_ids']);
+        retry(2000, fn () => parent::ensureSuccessfulBatchJobIsRecorded($command), 5, $isRefused);
+    }
+
     protected function handleModelNotFound($job, $e)
     {
         parent::handleModelNotFound($job, $e);
@@ -211,7 +225,7 @@ class Handler extends Queue\CallQueuedHandler
             if ($isIntact) {
                 $this->ensureUniqueJobLockIsReleased($command);
             } else {
-                $command = $this->salvage($data['command'], $request['unique_id'] ?? null);
+                $command = $this->salvage($data['command']);
             }
             $this->setJobInstanceIfNecessary($job, $command);
             if ($e) {
@@ -227,7 +241,7 @@ class Handler extends Queue\CallQueuedHandler
     }
 
     // Frees the unique lock of a command whose class or row is gone, and returns its chain and batch.
-    private function salvage($text, $uniqueId)
+    private function salvage($text)
     {
         $text = Str::startsWith($text, 'O:') ? $text : decrypt($text);
         $properties = (array) @unserialize($text, ['allowed_classes' => false]);
@@ -236,7 +250,7 @@ class Handler extends Queue\CallQueuedHandler
             throw new \UnexpectedValueException('the command in the payload cannot be unserialized');
         }
         $properties = array_map(fn ($value) => rescue(fn () => unserialize(serialize($value)), null, false), $properties);
-        rescue(fn () => $this->unlock($class, $properties, $uniqueId ?? $properties['uniqueId'] ?? ''));
+        rescue(fn () => $this->unlock($class, $properties));
         $remains = new Remains;
         foreach (['batchId', 'chained', 'chainConnection', 'chainQueue', 'chainCatchCallbacks'] as $name) {
             $remains->$name = $properties[$name] ?? $remains->$name;
@@ -245,18 +259,20 @@ class Handler extends Queue\CallQueuedHandler
         return $remains;
     }
 
-    private function unlock($class, array $properties, $uniqueId)
+    private function unlock($class, array $properties)
     {
         if (class_exists($class) && ! is_a($class, ShouldBeUnique::class, true)) {
             return;
         }
-        if (class_exists(Context::class) && Context::getHidden('laravel_unique_job_key')) {
+        // Context is inherited, so the lock that it names may be that of the job that dispatched this one.
+        $named = class_exists(Context::class) ? Context::getHidden('laravel_unique_job_key') : null;
+        if ($named && (class_exists($class) || Str::contains($named, ":$class:"))) {
             return $this->ensureUniqueJobLockIsReleasedViaContext();
         }
         if (! class_exists($class)) {
-            $separator = (int) app()->version() >= 11 ? ':' : '';
+            $id = ((int) app()->version() >= 11 ? ':' : '').($properties['uniqueId'] ?? '');
 
-            return cache()->lock("laravel_unique_job:$class$separator$uniqueId")->forceRelease();
+            return cache()->lock("laravel_unique_job:$class$id")->forceRelease();
         }
         // uniqueId() mostly reads a model's key, so a row that is gone is played by a model with nothing else.
         $command = (new \ReflectionClass($class))->newInstanceWithoutConstructor();
@@ -348,8 +364,7 @@ for ($exiting = false; ! $exiting && ($line = fgets(STDIN)) !== false; $unanswer
     $options->maxTries = (int) ($request['tries'] ?? 1);
     $options->backoff = implode(',', (array) ($request['backoff'] ?? 0));
     $reply = ['uuid' => $request['uuid'] ?? null] + $serve($request, $options);
-    $exiting = $worker->shouldQuit || ! empty($worker->lostConnection)
-        || (! empty($request['memory']) && $worker->memoryExceeded($request['memory']));
+    $exiting = $worker->shouldQuit || ! empty($worker->lostConnection);
     reply($exiting ? $reply + ['exiting' => true] : $reply);
 }
 $worker->stop(0, $options);
