@@ -10,10 +10,12 @@ use crate::core::rules::{Decision, Outcome, exception};
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A server that dies over this many different jobs in a row, answering none, is itself what is wrong.
 const UNANSWERED_LIMIT: usize = 5;
+/// Bookkeeping may have to boot the app first, which a job's own timeout need not allow for.
+const BOOKKEEPING_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Php {
@@ -151,6 +153,7 @@ impl Worker<'_> {
             && matches!(decision, Decision::Done | Decision::Discard(_) | Decision::Fail(_))
         {
             task.concluding = Some(decision);
+            task.settings.timeout = task.settings.timeout.map(|timeout| timeout.max(BOOKKEEPING_TIME));
             return self.pool.start(&self.desk, task);
         }
         let (settlement, ended) = self.desk.settle(task, decision, now);
