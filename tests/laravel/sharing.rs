@@ -17,10 +17,11 @@ fn both_kinds_of_worker_share_a_queue(app: &App) {
     wait_until("the queue is empty", || app.waiting().is_empty());
     drop(theirs);
     ours.stop().exits(0);
-    // On SQLite, artisan's worker fails a job now and then by itself, when it finds the file busy.
+    // When artisan finds SQLite busy, it fails the job that it was reserving, which we may have taken meanwhile.
     let (causes, journal) = (app.causes(), app.take_journal());
     assert!(causes.iter().all(|cause| cause.contains("database is locked")), "{causes:?}");
-    assert_eq!(journal.iter().filter(|line| line.starts_with("ShipOrder")).count() + causes.len(), 50);
+    let runs = journal.iter().filter(|line| line.starts_with("ShipOrder")).count();
+    assert!(runs <= 50 && runs + causes.len() >= 50, "{runs} runs, and {causes:?}");
 }
 
 fn a_job_that_outlasts_retry_after_runs_once(app: &App) {
