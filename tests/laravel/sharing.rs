@@ -3,7 +3,14 @@
 use crate::site::wait_until;
 use crate::support::{App, on_stacks};
 
-on_stacks!([sqlite, postgres, redis]: both_kinds_of_worker_share_a_queue, a_job_that_outlasts_retry_after_runs_once);
+on_stacks!([sqlite, postgres, redis]: a_job_that_outlasts_retry_after_runs_once);
+
+/// Not on SQLite, where artisan's worker fails or abandons a job whenever it finds another writer.
+mod under_load {
+    use super::both_kinds_of_worker_share_a_queue;
+
+    crate::support::on_stacks!([postgres, redis]: both_kinds_of_worker_share_a_queue);
+}
 
 fn both_kinds_of_worker_share_a_queue(app: &App) {
     // Neither worker can end its job before the other has taken one.
@@ -17,11 +24,8 @@ fn both_kinds_of_worker_share_a_queue(app: &App) {
     wait_until("the queue is empty", || app.waiting().is_empty());
     drop(theirs);
     ours.stop().exits(0);
-    // When artisan finds SQLite busy, it fails the job that it was reserving, which we may have taken meanwhile.
-    let (causes, journal) = (app.causes(), app.take_journal());
-    assert!(causes.iter().all(|cause| cause.contains("database is locked")), "{causes:?}");
-    let runs = journal.iter().filter(|line| line.starts_with("ShipOrder")).count();
-    assert!(runs <= 50 && runs + causes.len() >= 50, "{runs} runs, and {causes:?}");
+    let runs = app.take_journal().iter().filter(|line| line.starts_with("ShipOrder")).count();
+    assert_eq!((runs, app.causes().len()), (50, 0));
 }
 
 fn a_job_that_outlasts_retry_after_runs_once(app: &App) {
