@@ -265,11 +265,17 @@ impl Context {
 
     /// Laravel repeats a job's unique lock here, so that a worker can free it without the job's class.
     pub fn unique_lock(&self) -> Option<Lock> {
-        let text = |name| {
-            let (_, value) = self.hidden.iter().find(|(key, _)| key == name)?;
-            php::read(value.as_str()?.as_bytes()).ok()?.as_str().filter(|text| !text.is_empty()).map(String::from)
-        };
-        Some(Lock { key: text(UNIQUE_KEYS[1])?, owner: text(UNIQUE_KEYS[2]) })
+        Some(Lock { key: self.hidden_text(UNIQUE_KEYS[1])?, owner: self.hidden_text(UNIQUE_KEYS[2]) })
+    }
+
+    /// The name of the cache store that holds that lock.
+    pub fn unique_store(&self) -> Option<String> {
+        self.hidden_text(UNIQUE_KEYS[0])
+    }
+
+    fn hidden_text(&self, name: &str) -> Option<String> {
+        let (_, value) = self.hidden.iter().find(|(key, _)| key == name)?;
+        php::read(value.as_str()?.as_bytes()).ok()?.as_str().filter(|text| !text.is_empty()).map(String::from)
     }
 
     pub fn set_unique_lock(&mut self, store: &str, lock: &Lock) {

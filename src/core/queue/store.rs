@@ -122,6 +122,7 @@ impl Store {
                 let finder = finders.of(&connection.location, &connection.prefix)?;
                 let shares_flags = app.is_some() || connection.location == main.location;
                 let locks = if shares_flags { flags.clone() } else { sql_cache(finder, None)? };
+                let locks = if locks_are_atomic { locks } else { Rc::new(UndoableLocks::new(locks)) };
                 if access != Access::Read {
                     jobs.require()?;
                 }

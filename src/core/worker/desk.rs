@@ -239,6 +239,10 @@ impl Desk {
                 return Some("its next link takes its settings from a PHP class");
             }
         }
+        let lock_store = task.unique.as_ref().filter(|_| is_app).and_then(|_| task.envelope.context.unique_store());
+        if lock_store.is_some_and(|store| store != locks::store_name(&self.project)) {
+            return Some("its unique lock is in a cache store that only PHP can reach");
+        }
         let may_hide_lock = is_app
             && task.unique.is_none()
             && task.envelope.created_at.is_none()

@@ -149,6 +149,7 @@ impl<'o> Worker<'o> {
 
     pub fn run(mut self) -> Result<Summary> {
         self.observer.began(&self.queues);
+        self.boot_php_as_precaution()?;
         loop {
             let now = Instant::now();
             self.obey(now);

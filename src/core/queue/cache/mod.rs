@@ -70,4 +70,9 @@ pub trait Cache {
     fn unlock(&self, lock: &Lock) -> Result<()>;
     /// Streams the live locks whose keys start with `prefix`, where the store can list them.
     fn each_lock(&self, prefix: &str, each: &mut dyn FnMut(Lock)) -> Result<()>;
+
+    /// Gives back the locks that `work` took if it fails. The default is for those that its own rollback frees.
+    fn undo_on_error(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        work()
+    }
 }

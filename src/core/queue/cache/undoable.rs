@@ -21,17 +21,6 @@ impl UndoableLocks {
         Self { cache, journal: RefCell::default() }
     }
 
-    pub fn undo_on_error(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.journal.replace(Some(SpooledTempFile::new(JOURNAL_MEMORY)));
-        let result = work();
-        if let (Some(journal), Err(_)) = (self.journal.take(), &result)
-            && let Err(error) = self.undo(journal)
-        {
-            tracing::warn!("some unique locks stay until they expire: {error:#}");
-        }
-        result
-    }
-
     fn undo(&self, mut journal: SpooledTempFile) -> Result<()> {
         journal.rewind()?;
         serde_json::Deserializer::from_reader(BufReader::new(journal)).into_iter().try_for_each(|entry| {
@@ -42,6 +31,20 @@ impl UndoableLocks {
 }
 
 impl Cache for UndoableLocks {
+    fn undo_on_error(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        if self.journal.borrow().is_some() {
+            return work();
+        }
+        self.journal.replace(Some(SpooledTempFile::new(JOURNAL_MEMORY)));
+        let result = work();
+        if let (Some(journal), Err(_)) = (self.journal.take(), &result)
+            && let Err(error) = self.undo(journal)
+        {
+            tracing::warn!("some unique locks stay until they expire: {error:#}");
+        }
+        result
+    }
+
     fn lock(&self, key: &str, owner: &str, lifetime: Seconds) -> Result<Option<String>> {
         // Noted first, since the lock may be taken even if its answer is lost. Another owner's is safe from `undo`.
         if let Some(journal) = &mut *self.journal.borrow_mut() {

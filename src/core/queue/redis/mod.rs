@@ -14,7 +14,7 @@ mod watch;
 pub(super) use client::{Args, Client};
 
 use super::books::Books;
-use super::cache::UndoableLocks;
+use super::cache::Cache;
 use super::{Consumer, Job, NewJob, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
@@ -27,7 +27,7 @@ pub struct RedisQueue {
     client: Rc<Client>,
     retry_after: Seconds,
     books: Rc<Books>,
-    locks: Rc<UndoableLocks>,
+    locks: Rc<dyn Cache>,
     /// What precedes the keys of locks, if they are in the queue's database and so can go in a job's own script.
     lock_prefix: Option<String>,
     outbox: Rc<RefCell<Option<push::Outbox>>>,
@@ -38,7 +38,7 @@ impl RedisQueue {
         client: Rc<Client>,
         retry_after: Duration,
         books: Rc<Books>,
-        locks: Rc<UndoableLocks>,
+        locks: Rc<dyn Cache>,
         lock_prefix: Option<String>,
     ) -> Result<Self> {
         client.connect()?;
@@ -62,7 +62,7 @@ impl Queue for RedisQueue {
     }
 
     fn atomically(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        if self.outbox.borrow().is_some() { work() } else { self.locks.undo_on_error(|| self.publish_after(work)) }
+        if self.outbox.borrow().is_some() { work() } else { self.locks.undo_on_error(&mut || self.publish_after(work)) }
     }
 
     fn push(&self, jobs: &[NewJob]) -> Result<()> {

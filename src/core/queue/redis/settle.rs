@@ -3,7 +3,6 @@
 use super::{Args, RedisQueue, push, scripts, stamp};
 use crate::core::payload::Name;
 use crate::core::queue::books::Books;
-use crate::core::queue::cache::Cache;
 use crate::core::queue::{End, Queue, RESERVATION_LEAD, Settled, Settlement};
 use anyhow::Result;
 

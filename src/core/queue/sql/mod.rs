@@ -131,7 +131,7 @@ impl Queue for SqlQueue {
     }
 
     fn atomically(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.db.transaction(Access::Write, work)
+        self.locks.undo_on_error(&mut || self.db.transaction(Access::Write, &mut *work))
     }
 
     fn push(&self, jobs: &[NewJob]) -> Result<()> {
