@@ -14,5 +14,6 @@ mod reference;
 mod relations;
 mod run;
 mod sources;
+mod stored;
 mod story;
 mod support;

@@ -12,8 +12,12 @@ on_stores!(
 
 fn a_job_that_outlasts_retry_after_runs_once(site: &Site) {
     site.set("retry_after = 1").job("Long", &format!("{HELD}tries = 5")).dispatch("Long");
+    site.job("Quick", "run = 'true'").dispatch("Quick");
     let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
     site.logs(1);
+    wait_until("both workers are up", || workers.iter().all(|worker| worker.stdout().contains("RUNNING")));
+    // Renewing must not depend on files that someone may be editing.
+    site.write("claimtag.toml", "broken");
     pause(6.0);
     site.go();
     workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
@@ -70,18 +74,20 @@ fn a_handler_that_the_warden_stopped_has_not_succeeded() {
 
 #[test]
 fn a_write_lock_held_past_retry_after_costs_nothing() {
-    let site = Site::new("sqlite");
-    site.set("retry_after = 1").job("Long", HELD).dispatch("Long");
-    let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
-    site.logs(1);
-    let app = site.sqlite();
-    app.execute_batch("begin immediate").unwrap();
-    pause(6.0);
-    app.execute_batch("commit").unwrap();
-    pause(1.0);
-    site.go();
-    workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
-    assert_eq!(site.log(), ["start", "end"]);
+    for journal in ["wal", "delete"] {
+        let site = Site::new("sqlite");
+        site.set("retry_after = 1").job("Long", HELD).dispatch("Long");
+        let app = site.sql(&format!("pragma journal_mode = {journal}")).sqlite();
+        let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
+        site.logs(1);
+        app.execute_batch("begin exclusive").unwrap();
+        pause(6.0);
+        app.execute_batch("commit").unwrap();
+        pause(1.0);
+        site.go();
+        workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
+        assert_eq!(site.log(), ["start", "end"], "{journal}");
+    }
 }
 
 #[test]

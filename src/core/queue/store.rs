@@ -143,6 +143,21 @@ impl Store {
         Ok(Self { connection, queue, books, history, locks, locks_are_atomic, flags })
     }
 
+    /// The queue alone, on a connection of its own that never waits long, for renewing reservations. It needs neither
+    /// the project's files, which may have changed, nor any other store, which may be down.
+    pub fn queue_for_renewing(connection: &Connection) -> Result<Rc<dyn Queue>> {
+        let (Connection { location, prefix, table, retry_after, .. }, unused) = (connection, Self::in_memory(None)?);
+        if location.dialect().is_none() {
+            let (client, locks) = (Rc::new(Client::new(location, prefix)), unused.locks);
+            return Ok(Rc::new(RedisQueue::new(client, *retry_after, unused.books, locks, None)?));
+        }
+        let db = Db::open(location, Access::Write)?;
+        db.serve_worker()?;
+        let mut finder = Finder::new(db, location, prefix, Access::Read, false)?;
+        let jobs = finder.named(&tables::JOBS, &format!("{prefix}{table}"))?;
+        Ok(Rc::new(SqlQueue::new(jobs, &mut finder, *retry_after, unused.books, unused.locks)?))
+    }
+
     /// A queue that lasts as long as this process, for `dispatch --sync`. Its jobs take `locks` if that is given.
     pub fn in_memory(locks: Option<Rc<dyn Cache>>) -> Result<Self> {
         let connection = Connection::new("sync", Location::Memory, String::new());

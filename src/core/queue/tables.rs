@@ -204,8 +204,11 @@ impl Finder {
         let (db, dialect) = (&self.db, self.db.dialect());
         let missing = std::mem::take(&mut self.missing);
         let create = || {
+            // Another process may have made them meanwhile, and making an index again would block its first insert.
+            let existing = db.table_names()?;
             missing
                 .iter()
+                .filter(|(_, name)| !existing.contains(name))
                 .flat_map(|(definition, name)| definition.statements(name, dialect))
                 .try_for_each(|sql| db.execute(&sql, &[]).map(drop))
         };

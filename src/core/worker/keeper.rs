@@ -4,11 +4,12 @@
 //! warden stops our handlers when it runs out.
 
 use super::signals::State;
-use crate::core::db::{Access, Location, is_transient};
+use crate::core::db::{Location, is_transient};
 use crate::core::handler::warden;
-use crate::core::project::Project;
-use crate::core::queue::{PresenceFile, Store};
+use crate::core::project::{Connection, Project};
+use crate::core::queue::{PresenceFile, Queue, Store};
 use anyhow::Result;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -39,9 +40,7 @@ struct Shared {
 
 struct Renewer {
     shared: Arc<Shared>,
-    root: std::path::PathBuf,
-    database: Option<String>,
-    connection: String,
+    connection: Connection,
     worker: String,
     /// On SQLite our workers can see that we are alive, and leave our jobs however long the app holds its lock.
     /// Laravel's cannot.
@@ -66,9 +65,7 @@ impl Keeper {
         });
         let renewer = Renewer {
             shared: shared.clone(),
-            root: project.root.clone(),
-            database: project.database_override.as_ref().map(Location::to_secret_string),
-            connection: store.connection.name.clone(),
+            connection: store.connection.clone(),
             worker: worker.into(),
             is_safe_unrenewed: matches!(store.connection.location, Location::File(_)) && project.laravel.is_none(),
         };
@@ -119,7 +116,7 @@ impl Shared {
 
 impl Renewer {
     fn run(&self, stopped: &Receiver<()>) {
-        let (mut store, mut wait) = (None, TICK);
+        let (mut queue, mut wait) = (None, TICK);
         while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
             let (shared, began) = (&self.shared, warden::now());
             wait = TICK;
@@ -134,7 +131,7 @@ impl Renewer {
             if self.is_safe_unrenewed {
                 shared.cover(began);
             }
-            match self.renew(&mut store) {
+            match self.renew(&mut queue) {
                 Ok(lost) => {
                     shared.lost.lock().expect("no panic holds it").extend(lost.iter().map(|id| (*id, began)));
                     if !lost.is_empty() {
@@ -148,15 +145,10 @@ impl Renewer {
         }
     }
 
-    fn renew(&self, store: &mut Option<Store>) -> Result<Vec<i64>> {
-        let store = match store {
-            Some(store) => store,
-            None => store.insert(Store::open(
-                &Project::find(Some(&self.root), self.database.as_deref())?,
-                Some(&self.connection),
-                Access::Write,
-            )?),
-        };
-        store.queue.renew(&self.worker)
+    fn renew(&self, queue: &mut Option<Rc<dyn Queue>>) -> Result<Vec<i64>> {
+        match queue {
+            Some(queue) => queue.renew(&self.worker),
+            None => queue.insert(Store::queue_for_renewing(&self.connection)?).renew(&self.worker),
+        }
     }
 }

@@ -200,6 +200,7 @@ impl Driver for Sqlite {
     }
 
     fn serve_worker(&self) -> Result<()> {
+        self.impatient.store(true, Relaxed);
         // With a rollback journal, skipping an fsync risks corruption, not just the last commits.
         if self.flusher.get().is_none() && self.uses_wal() {
             self.send("pragma synchronous = normal", &[])?;
@@ -207,7 +208,6 @@ impl Driver for Sqlite {
             self.send("pragma journal_size_limit = 33554432", &[])?;
             let _ = self.flusher.set(Flusher::new(self.wal_path()));
         }
-        self.impatient.store(true, Relaxed);
         Ok(())
     }
 
