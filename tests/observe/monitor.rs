@@ -60,10 +60,11 @@ fn alerts_past_either_limit(site: &Site) {
 fn throughput_gives_the_time_to_drain(site: &Site) {
     site.with_job_files().dispatch("Ship --each order");
     site.ok("queue:work --drain");
-    site.push("default", 3, 1);
+    site.dispatch("Ship order=1");
     let queue = || site.list("queue:monitor default").remove(0);
     assert!(queue()["per_minute"].as_f64().unwrap() > 0.0);
     assert_eq!(queue()["drain_seconds"], Value::Null, "nobody is working");
+    site.ok("queue:work --once");
     let _worker = hold_one_job(site);
     assert!(queue()["drain_seconds"].as_i64().unwrap() > 0);
     site.ok("queue:pause default");
