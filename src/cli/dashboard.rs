@@ -1,8 +1,7 @@
 //! `queue:dashboard`.
 
 use super::{Console, Exit};
-use crate::core::project::Project;
-use crate::web::Server;
+use crate::web::{FindProject, Server};
 use anyhow::Result;
 use clap::Args;
 use std::io::Write;
@@ -20,7 +19,7 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    pub fn run(self, project: Project, out: &mut Console) -> Result<Exit> {
+    pub fn run(self, project: FindProject, out: &mut Console) -> Result<Exit> {
         let server = Server::bind(project, self.port.unwrap_or(0), self.read_only)?;
         let url = server.url();
         tracing::info!("the dashboard is at this address, which is also its password; Ctrl+C stops it");

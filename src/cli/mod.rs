@@ -148,7 +148,7 @@ pub fn run() -> Result<Exit> {
         Some(Command::Inspect(command)) => command.run(project()?, out),
         Some(Command::Cancel(command)) => command.run(&project()?, out),
         Some(Command::Clear(command)) => command.run(&project()?, out),
-        Some(Command::Dashboard(command)) => command.run(project()?, out),
+        Some(Command::Dashboard(command)) => command.run(&project, out),
         Some(Command::Failed(command)) => command.run(&project()?, out),
         Some(Command::Flush(command)) => command.run(&project()?, out),
         Some(Command::Forget(command)) => command.run(&project()?, out),

@@ -2,7 +2,7 @@
 
 use super::actions::Action;
 use super::query::{Invalid, Query};
-use super::{job, listings};
+use super::{FindProject, job, listings};
 use crate::core::db::Access;
 use crate::core::manage::{self, SeenWaits};
 use crate::core::project::Project;
@@ -16,8 +16,8 @@ use std::time::Instant;
 /// Counts are reused for this many times as long as they took, however many pages are open.
 const REUSE: u32 = 50;
 
-pub struct Api {
-    project: Rc<Project>,
+pub struct Api<'p> {
+    find_project: FindProject<'p>,
     is_read_only: bool,
     /// By connection.
     overviews: BTreeMap<String, Overview>,
@@ -30,34 +30,33 @@ struct Overview {
     good_until: Option<Instant>,
 }
 
-impl Api {
-    pub fn new(project: Project, is_read_only: bool) -> Result<Self> {
-        Store::open(&project, None, Access::Read)?;
-        Ok(Self { project: Rc::new(project), is_read_only, overviews: BTreeMap::new() })
-    }
-
-    /// Afresh each time, since a worker may have created tables meanwhile. The project keeps the SQL connections.
-    fn store(&self, query: &Query, access: Access) -> Result<Store> {
-        match query.get("connection") {
-            Some(name) if !self.project.connection_names().contains(&name) => {
-                Err(Invalid(format!("there is no connection `{name}`: add it to claimtag.toml")).into())
-            }
-            name => Store::open(&self.project, name, access),
+fn open_store(project: &Project, query: &Query, access: Access) -> Result<Store> {
+    match query.get("connection") {
+        Some(name) if !project.connection_names().contains(&name) => {
+            Err(Invalid(format!("there is no connection `{name}`: add it to claimtag.toml")).into())
         }
+        name => Store::open(project, name, access),
+    }
+}
+
+impl<'p> Api<'p> {
+    pub fn new(find_project: FindProject<'p>, is_read_only: bool) -> Result<Self> {
+        Store::open(&find_project()?, None, Access::Read)?;
+        Ok(Self { find_project, is_read_only, overviews: BTreeMap::new() })
     }
 
     /// `None` if there is no such question.
     pub fn read(&mut self, name: &str, query: &Query) -> Result<Option<Value>> {
-        let project = &self.project.clone();
+        let project = &Rc::new((self.find_project)()?);
         if name == "site" {
             let folder = project.root.file_name().unwrap_or_default().to_string_lossy();
             return Ok(Some(
                 json!({"name": folder, "connections": project.connection_names(), "read_only": self.is_read_only}),
             ));
         }
-        let store = &self.store(query, Access::Read)?;
+        let store = &open_store(project, query, Access::Read)?;
         let mut answer = match name {
-            "overview" => self.overview(store)?,
+            "overview" => self.overview(project, store)?,
             "workers" => json!({"items": manage::report_workers(store)?}),
             "jobs" => listings::jobs(project, store, query)?,
             "failed" => listings::failed(project, store, query)?,
@@ -74,13 +73,14 @@ impl Api {
 
     pub fn act(&mut self, action: Action, query: &Query) -> Result<Value> {
         self.overviews.values_mut().for_each(|overview| overview.good_until = None);
-        Ok(json!({"message": action(&self.project, &self.store(query, Access::Write)?, query)?}))
+        let project = &(self.find_project)()?;
+        Ok(json!({"message": action(project, &open_store(project, query, Access::Write)?, query)?}))
     }
 
-    fn overview(&mut self, store: &Store) -> Result<Value> {
+    fn overview(&mut self, project: &Project, store: &Store) -> Result<Value> {
         let (overview, began) = (self.overviews.entry(store.connection.name.clone()).or_default(), Instant::now());
         if overview.good_until.is_none_or(|until| began >= until) {
-            let queues = manage::report_queues(&self.project, store, &[])?;
+            let queues = manage::report_queues(project, store, &[])?;
             overview.counted = json!({
                 "counted_at": store.queue.now(), "all_paused": manage::are_all_paused(store)?,
                 "trend": overview.waits.trend(store, &queues)?, "queues": queues,

@@ -29,11 +29,15 @@ const HEADERS: [(&str, &str); 5] = [
     ("X-Content-Type-Options", "nosniff"),
 ];
 
-pub struct Server {
+/// Called for each request, so that no connection stays open between them. A worker that sees another connection to
+/// its SQLite file leaves the write lock free most of the time, which more than halves its speed.
+pub type FindProject<'p> = &'p dyn Fn() -> Result<Project>;
+
+pub struct Server<'p> {
     http: tiny_http::Server,
     port: u16,
     guard: Guard,
-    api: Api,
+    api: Api<'p>,
 }
 
 struct Reply {
@@ -66,8 +70,8 @@ impl Reply {
     }
 }
 
-impl Server {
-    pub fn bind(project: Project, port: u16, is_read_only: bool) -> Result<Self> {
+impl<'p> Server<'p> {
+    pub fn bind(project: FindProject<'p>, port: u16, is_read_only: bool) -> Result<Self> {
         let api = Api::new(project, is_read_only)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
             .map_err(|error| anyhow!("cannot listen on 127.0.0.1:{port} ({error}): choose another --port"))?;

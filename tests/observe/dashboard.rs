@@ -82,6 +82,15 @@ fn it_reads_an_app_that_never_ran_our_worker_and_writes_nothing() {
 }
 
 #[test]
+fn it_keeps_no_connection_that_would_slow_a_worker() {
+    let site = Site::new("sqlite");
+    let dashboard = site.push("default", 1, 0).dashboard("");
+    dashboard.post("pause?queue=default");
+    dashboard.get("overview");
+    assert!(!site.path("queue.sqlite-wal").exists(), "the last connection to close removes the log");
+}
+
+#[test]
 fn it_shows_no_row_and_nothing_decrypted() {
     let site = Site::new("sqlite");
     site.with_job_files().sql("update orders set customer = 'private customer'");
