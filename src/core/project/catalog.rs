@@ -6,6 +6,7 @@ use super::toml_file::TomlFile;
 use super::{CONFIG_FILE, Config, JobFile, Project, names};
 use anyhow::{Result, anyhow};
 use foldhash::HashMap;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -130,22 +131,23 @@ impl Catalog {
     }
 
     fn reload(&mut self, found: BTreeMap<String, Option<Stamp>>) {
-        let config = Config::load(&self.root);
+        // Only a rate limit needs the configuration.
+        let (bare, config) = (Config::default(), LazyCell::new(|| Config::load(&self.root)));
         let mut before = std::mem::take(&mut self.files);
         self.names.clear();
         for (name, stamp) in found {
             let old = before.remove(&name);
-            let job = match (&old, &config) {
+            let job = match &old {
                 // An unchanged job keeps its identity, and with it any process that serves it.
-                (Some(Entry { stamp: old_stamp, job: Ok(job), .. }), _)
+                Some(Entry { stamp: old_stamp, job: Ok(job), .. })
                     if *old_stamp == stamp && job.rate_limit.is_none() =>
                 {
                     Ok(job.clone())
                 }
-                (_, Ok(config)) => {
-                    read(&self.root, &name, config).map(Rc::new).map_err(|error| format!("{error:#}").into())
-                }
-                (_, Err(error)) => Err(format!("{error:#}").into()),
+                _ => read(&self.root, &name, &bare)
+                    .or_else(|_| read(&self.root, &name, config.as_ref().map_err(|error| anyhow!("{error:#}"))?))
+                    .map(Rc::new)
+                    .map_err(|error| format!("{error:#}").into()),
             };
             let class = match &job {
                 Ok(job) => job.class.clone(),

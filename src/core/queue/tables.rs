@@ -172,7 +172,7 @@ impl Finder {
     pub fn named(&mut self, definition: &'static Definition, name: &str) -> Result<Table> {
         let is_ours = name.strip_prefix(&self.prefix).is_some_and(|name| name.starts_with("claimtag_"));
         let mut exists = self.existing.iter().any(|existing| existing.eq_ignore_ascii_case(name));
-        if exists && !is_ours {
+        if exists && !is_ours && !self.has_columns(definition, name) {
             let found = self.db.table(name)?.unwrap_or_default();
             let lacking: Vec<_> = definition
                 .columns
@@ -198,6 +198,14 @@ impl Finder {
             exists = true;
         }
         Ok(Table { db: self.db.clone(), name: name.into(), quoted: self.db.dialect().quote(name), exists })
+    }
+
+    /// One statement, where describing the table takes several. Any doubt is left to that.
+    fn has_columns(&self, definition: &Definition, table: &str) -> bool {
+        let quote = |name: &str| self.db.dialect().quote(name.trim_end_matches('?'));
+        let columns: Vec<_> = definition.columns.iter().map(|(name, _)| quote(name)).collect();
+        let sql = format!("select {} from {} limit 0", columns.join(", "), self.db.dialect().quote(table));
+        self.db.query(&sql, &[], &mut |_| Ok(false)).is_ok()
     }
 
     pub fn create_missing(&mut self) -> Result<()> {

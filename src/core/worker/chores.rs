@@ -92,7 +92,10 @@ impl Worker<'_> {
     }
 
     fn chores_due(&mut self, now: Instant) -> Result<()> {
-        self.notice_files()?;
+        // The first time, they have just been read.
+        if self.chores.controls_read.is_some() {
+            self.notice_files()?;
+        }
         self.refresh_controls(now)?;
         if now >= self.chores.next_reap {
             self.chores.next_reap = now + REAP_EVERY;

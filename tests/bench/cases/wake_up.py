@@ -106,4 +106,4 @@ def wake_up(bench: Bench) -> Iterator[Result]:
     yield versus(work, "ms", times, min(experimental, key=times.__getitem__), None)
     for work, unit, figures, most in (("Idle CPU", "%", cpu, 0.2), ("Idle resident memory", "MiB", memory, 12)):
         medians = {name: median(values) for name, values in figures.items()}
-        yield versus(f"{work}, worker and helper without the handler", unit, medians, "honker", limit(most))
+        yield versus(f"{work}, worker and warden without the handler", unit, medians, "honker", limit(most))
