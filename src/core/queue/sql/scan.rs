@@ -7,11 +7,14 @@ use crate::core::payload::Name;
 use crate::core::queue::{Answer, Hold, Intake, Job};
 use anyhow::{Result, bail};
 use foldhash::HashSet;
+use std::time::{Duration, Instant};
 
 const LARGEST_PAGE: usize = 1024;
 const LARGEST_PAGE_BYTES: usize = 4 << 20;
 /// How many jobs a turn passes over before it commits and leaves the rest to a walk that holds no lock.
 const PASSES_UNDER_LOCK: usize = 256;
+/// A jump counts as the jobs that could be passed in its time. Else a slow one would be due again as soon as it ended.
+const TIME_TO_PASS_A_JOB: Duration = Duration::from_micros(5);
 
 /// A queue's statistics are always stale, and PostgreSQL then sorts the whole backlog for each claim. While a queue has
 /// jobs, we make it walk the primary key instead. For one that was empty, its own choice of Laravel's index is right.
@@ -245,16 +248,25 @@ impl Scan<'_> {
         if self.scanner.has_indexes != Some(true) {
             return Ok(());
         }
-        let (table, delayed) = (&jobs.quoted, "queue = ?1 and available_at > created_at");
+        let table = &jobs.quoted;
+        // Each part must be answered by an index alone, and MySQL's one index holds every job.
+        let (ready, timed) = match db.dialect() {
+            Dialect::Mysql => ("null".into(), "queue = ?1"),
+            _ => (
+                format!("(select min(id) from {table} where queue = ?1 and available_at <= created_at and id >= ?2)"),
+                "queue = ?1 and available_at > created_at",
+            ),
+        };
         // `id + 0` keeps the planner from walking the primary key in search of the minimum.
         let sql = format!(
-            "select (select min(id) from {table} where queue = ?1 and available_at <= created_at and id >= ?2), \
-             (select min(id + 0) from {table} where {delayed} and available_at <= ?3 and id + 0 >= ?2), \
-             (select max(id) + 1 from {table}), (select min(available_at) from {table} where {delayed} and available_at > ?3)"
+            "select {ready}, (select min(id + 0) from {table} where {timed} and available_at <= ?3 and id + 0 >= ?2), \
+             (select max(id) + 1 from {table}), (select min(available_at) from {table} where {timed} and available_at > ?3)"
         );
+        let started = Instant::now();
         let found = db.row(&sql, &[Param::Text(name), stretch.first.into(), now.into()], |row| {
             [0, 1, 2, 3].map(|index| row.cell(index).as_int())
         })?;
+        self.passed += started.elapsed().div_duration_f32(TIME_TO_PASS_A_JOB) as usize;
         if let Some([ready, due, end, Some(wake_at)]) = found
             && let Some(target) = [ready, due, end].into_iter().flatten().min().filter(|target| *target > stretch.first)
         {
