@@ -43,7 +43,10 @@ class Project:
         return [self._binary, *arguments, "-C", self.root]
 
     def define(self, job: Job) -> None:
-        (self.root / "jobs" / f"{job.name}.toml").write_text(job.toml())
+        path = self.root / "jobs" / f"{job.name}.toml"
+        # Saving a job file sends a running worker back over the jobs that had no handler.
+        if not path.exists() or path.read_text() != job.toml():
+            path.write_text(job.toml())
 
     def bulk_dispatch_command(self, job: Job, jobs: int, *flags: str) -> Command:
         self.define(job)
