@@ -8,7 +8,12 @@ use claimtag::core::queue::{End, Job, Settlement, Store};
 use claimtag::core::rules::BatchStep;
 use std::{sync::Barrier, time::Duration};
 
-on_stores!(a_failure_keeps_its_bytes, a_batch_earns_each_callback_once, a_receipt_survives_a_crash_between_stores);
+on_stores!(
+    a_failure_keeps_its_bytes,
+    a_batch_earns_each_callback_once,
+    a_receipt_survives_a_crash_between_stores,
+    many_failures_are_each_recorded_and_counted_once,
+);
 
 mod apart {
     use super::*;
@@ -75,6 +80,23 @@ fn a_receipt_survives_a_crash_between_stores(site: &Site) {
     assert_eq!(names(&all(&store)), ["then", "finally"]);
     assert_eq!(store.books.batches.find("batch").unwrap().unwrap().state.pending, 0);
     assert_eq!(store.books.db().number("select count(*) from claimtag_receipts", &[]).unwrap(), Some(0));
+}
+
+fn many_failures_are_each_recorded_and_counted_once(site: &Site) {
+    site.keep_queue_at(&site.url);
+    let uuids = numbered("job", 240);
+    let store = site.with_many(&uuids);
+    start_batch(&store, 240);
+    let mut worker = Worker::new(&store, false);
+    let ends: Vec<_> = worker.take(240).iter().map(|job| member(job, End::Fail("boom".into()))).collect();
+    worker.settle(&ends[..120]);
+    // One of the second half is in the books already.
+    store.books.record(ends[200..201].iter(), || Ok(())).unwrap();
+    worker.settle(&ends[120..]);
+    let (mut failed, oldest_first) = (Vec::new(), FailedSearch { oldest_first: true, ..Default::default() });
+    store.books.failed.each(&oldest_first, |job| Ok(failed.push_mut(job.uuid).starts_with("job-"))).unwrap();
+    assert_eq!(failed, [&uuids[..120], &uuids[200..201], &uuids[120..200], &uuids[201..]].concat());
+    assert_eq!(store.books.batches.find("batch").unwrap().unwrap().state.failed, 240);
 }
 
 fn a_worker_that_loses_its_job_while_waiting_for_the_books_counts_nothing(site: &Site) {

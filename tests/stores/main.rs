@@ -2,6 +2,7 @@
 
 mod books;
 mod caches;
+mod cursors;
 mod holding;
 mod pushing;
 mod redis_layout;
@@ -11,4 +12,5 @@ mod shortcuts;
 mod site;
 mod sql_tables;
 mod support;
+mod swaps;
 mod worker;

@@ -98,7 +98,7 @@ fn relay(server_port: u16, cut: Arc<AtomicBool>) -> u16 {
             std::thread::scope(|scope| {
                 scope.spawn(|| std::io::copy(&mut &client, &mut &server).and_then(|_| server.shutdown(Shutdown::Both)));
                 while let Ok(count @ 1..) = (&server).read(&mut buffer)
-                    && !(buffer.starts_with(b"*3") && cut.swap(false, SeqCst))
+                    && !(buffer.starts_with(b"*") && cut.swap(false, SeqCst))
                 {
                     let _ = (&client).write_all(&buffer[..count]);
                 }
@@ -113,14 +113,18 @@ fn a_lost_answer_is_confirmed(site: &Site) {
     let (cut, mut url) = (Arc::new(AtomicBool::new(false)), url::Url::parse(&site.url).unwrap());
     url.set_port(Some(relay(url.port().unwrap(), cut.clone()))).unwrap();
     site.keep_queue_at(url.as_str());
-    let store = site.with_jobs(&["a", "b"]);
-    let mut worker = Worker::new(&store, false);
-    let ends = removing(&worker.take(1));
-    cut.store(true, SeqCst);
-    assert!(worker.turn(&ends, 1).unwrap_err().is::<Unconfirmed>());
-    assert!(worker.consumer.confirm().unwrap().unwrap().lost.is_empty());
-    let jobs = worker.take(5);
-    assert_eq!((names(&jobs), jobs[0].attempts, all(&store).len()), (vec!["b".into()], 1, 1));
+    // With room for one, the turn is a swap.
+    for room in [1, 2] {
+        let store = site.with_jobs(&["a", "b"]);
+        let mut worker = Worker::new(&store, false);
+        let ends = removing(&worker.take(1));
+        cut.store(true, SeqCst);
+        assert!(worker.turn(&ends, room).unwrap_err().is::<Unconfirmed>());
+        assert!(worker.consumer.confirm().unwrap().unwrap().lost.is_empty());
+        let jobs = worker.take(5);
+        assert_eq!((names(&jobs), jobs[0].attempts, all(&store).len()), (vec!["b".into()], 1, 1));
+        worker.settle(&removing(&jobs));
+    }
 }
 
 fn every_form_of_url_connects(site: &Site) {

@@ -17,6 +17,10 @@ impl Site {
         store
     }
 
+    pub fn with_many(&self, names: &[String]) -> Store {
+        self.with_jobs(&names.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
     pub fn redis(&self) -> redis::Connection {
         redis::Client::open(variable("redis")).unwrap().get_connection().unwrap()
     }
@@ -29,6 +33,11 @@ pub fn new_job(store: &Store, queue: &str, name: &str, delay: i64) -> NewJob {
 pub fn push(store: &Store, jobs: impl IntoIterator<Item = NewJob>) {
     let jobs: Vec<_> = jobs.into_iter().collect();
     store.queue.atomically(&mut || store.queue.push(&jobs)).unwrap();
+}
+
+/// `start-1`, `start-2` and so on.
+pub fn numbered(start: &str, count: usize) -> Vec<String> {
+    (1..=count).map(|number| format!("{start}-{number}")).collect()
 }
 
 pub fn name(job: &Job) -> String {

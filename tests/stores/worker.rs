@@ -16,6 +16,8 @@ pub struct Desk {
     pub takes_unlocked: bool,
     /// How often it has turned a job down.
     pub holds: usize,
+    /// The jobs that it was told would probably come next.
+    pub foreseen: Vec<String>,
 }
 
 pub fn gate() -> Hold {
@@ -25,6 +27,10 @@ pub fn gate() -> Hold {
 impl Intake for Desk {
     fn room(&self) -> usize {
         self.room - self.taken.len()
+    }
+
+    fn prepare(&mut self, job: Job) {
+        self.foreseen.push(name(&job));
     }
 
     fn needs_lock(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Databases that go away. These tests kill servers, so each has servers of its own.
 
-use crate::site::{Site, wait_until};
+use crate::site::{Daemon, Site, wait_until};
 use rustix::process::Signal;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
@@ -169,4 +169,26 @@ fn a_handlers_exit_does_not_cost_the_connection_to_a_distant_redis() {
     assert_eq!(site.ok("queue:work --drain -j8").stdout.matches("DONE").count(), 100);
     // One to work, one to renew and one to listen.
     assert!(matches!(connections.try_iter().count(), 1..=3));
+}
+
+#[test]
+#[ignore = "needs tests/servers.sh"]
+fn a_redis_that_is_full_refuses_new_jobs_and_can_still_be_emptied() {
+    let site = Site::new("sqlite");
+    let (program, socket) = (std::env::var("CLAIMTAG_TEST_REDIS_SERVER"), site.path("redis.sock"));
+    let mut server = Command::new(program.as_deref().unwrap_or("/usr/bin/redis-server"));
+    let server = Daemon::start(server.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket));
+    let url = format!("redis+unix://{}", socket.display());
+    wait_until("Redis listens", || socket.exists());
+    site.keep_queue_at(&url);
+    site.job("Plain", "run = ['true']\n[args]\nn = 'int'").dispatch_many("Plain", 60);
+    site.job("Guarded", "run = ['true']\nwithout_overlapping = true").dispatch("Guarded");
+    site.job("Unwanted", "").dispatch("Unwanted --queue other");
+    let mut redis = redis::Client::open(url).unwrap().get_connection().unwrap();
+    redis::cmd("CONFIG").arg(("SET", "maxmemory", 1)).exec(&mut redis).unwrap();
+
+    site.run("dispatch Guarded").exits(2).says(&["maxmemory"]);
+    assert_eq!(site.ok("queue:work --drain").stdout.matches("DONE").count(), 61);
+    assert_eq!(site.ok("queue:clear --queue other --json").json()["cleared"], 1);
+    drop(server);
 }

@@ -19,6 +19,12 @@ done
         .job("Job", &format!("serve = ['sh', 'handler.sh']\n{settings}\n[args]\nn = 'int'"));
 }
 
+mod quick {
+    use super::*;
+
+    on_stores!([redis]: each_job_sees_the_row_as_the_one_before_left_it);
+}
+
 fn processes(site: &Site) -> usize {
     site.read("pids").lines().count()
 }
@@ -62,6 +68,29 @@ fn a_crash_under_prefetch_fails_only_the_culprit(site: &Site) {
     site.run("queue:work --drain").exits(1);
     assert!(matches!(&site.errors()[..], [error] if error.contains("exited with status 9 without a reply")));
     assert_eq!(site.log().len(), 29);
+}
+
+fn each_job_sees_the_row_as_the_one_before_left_it(site: &Site) {
+    let script = r#"import json, os, sqlite3, sys
+rows = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=60)
+rows.execute("pragma synchronous = off")
+for line in sys.stdin:
+    job = json.loads(line)
+    rows.execute("update counters set count = ?", [job["args"]["counter"]["count"] + 1])
+    os.write(3, json.dumps({"uuid": job["uuid"], "status": "done"}).encode() + b"\n")
+"#;
+    let file = "database.sqlite";
+    let rows = rusqlite::Connection::open(site.path(file)).unwrap();
+    rows.execute_batch(
+        "pragma journal_mode = wal; create table counters (id integer primary key, count integer); \
+         insert into counters values (1, 0)",
+    )
+    .unwrap();
+    site.write("handler.py", script)
+        .job("Job", &format!("serve = ['python3', 'handler.py', '{file}']\n[args]\ncounter = {{ model = 'Counter' }}"));
+    site.pipe("dispatch Job --from -", format!("counter\n{}", "1\n".repeat(300))).exits(0);
+    site.ok("queue:work --drain");
+    assert_eq!(rows.query_row("select count from counters", [], |row| row.get(0)), Ok(300));
 }
 
 #[test]

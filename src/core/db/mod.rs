@@ -15,7 +15,7 @@ mod value;
 
 pub use dialect::Dialect;
 pub use location::Location;
-pub use placeholders::{Placeholder, replace_placeholders};
+pub use placeholders::{Placeholder, replace_placeholders, tokens};
 pub use schema::{Column, ColumnKind, ForeignKey, Table};
 pub use server::{Target, Transport};
 pub use tls::{Tls, TlsMode};
@@ -45,6 +45,11 @@ pub trait Driver {
     /// it with the next round trip, where any error then surfaces and loses the whole transaction.
     fn send(&self, sql: &str, params: &[Param]) -> Result<()> {
         self.execute(sql, params).map(drop)
+    }
+
+    /// Lets the server begin on what `send` holds back, without waiting for it.
+    fn start_held(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Like `execute`, for a user's statement in a transaction, which may give its values no column to take a type from.

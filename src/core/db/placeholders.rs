@@ -21,14 +21,20 @@ pub fn replace_placeholders<'a>(
     mut replace: impl FnMut(Placeholder<'a>) -> Option<String>,
 ) -> String {
     let mut output = String::with_capacity(sql.len());
-    let mut rest = sql;
-    while !rest.is_empty() {
-        let (length, placeholder) = next_token(rest, dialect);
-        let (token, after) = rest.split_at(length);
+    for (token, placeholder) in tokens(sql, dialect) {
         output.push_str(placeholder.and_then(&mut replace).as_deref().unwrap_or(token));
-        rest = after;
     }
     output
+}
+
+/// Each word, string, comment, placeholder and other character.
+pub fn tokens(mut sql: &str, dialect: Dialect) -> impl Iterator<Item = (&str, Option<Placeholder<'_>>)> {
+    std::iter::from_fn(move || {
+        let (length, placeholder) = (!sql.is_empty()).then(|| next_token(sql, dialect))?;
+        let token;
+        (token, sql) = sql.split_at(length);
+        Some((token, placeholder))
+    })
 }
 
 fn next_token(sql: &str, dialect: Dialect) -> (usize, Option<Placeholder<'_>>) {

@@ -5,7 +5,7 @@ use super::rows::Rows;
 use super::tally::{Kind, Tally, several};
 use super::{Findings, Level};
 use crate::core::clock::{self, Seconds};
-use crate::core::manage::{Page, Reader, State, report_workers};
+use crate::core::manage::{Reader, State, report_workers};
 use crate::core::payload::{Envelope, Name};
 use crate::core::project::{JobFile, Lookup, Project};
 use crate::core::queue::{Job, Search, Store, WorkerRecord};
@@ -104,23 +104,14 @@ pub fn live_and_gone_workers(store: &Store) -> Result<(Vec<WorkerRecord>, Vec<Wo
 
 /// `each` may use the database, and no read stays open for long enough to hold up a writer.
 fn each_page(store: &Store, mut each: impl FnMut(&[Job])) -> Result<()> {
-    // Redis cannot resume after an id, but then it is not the database that `each` uses.
-    let is_sql = store.connection.location.dialect().is_some();
-    let (mut search, mut next) = (Search::default(), Some(Page::first()));
-    while let Some(mut page) = next {
+    let (mut cursor, mut has_more) = (store.queue.cursor(Search::default(), false)?, true);
+    while has_more {
         let mut jobs = Vec::new();
-        search.limit = is_sql.then_some(page.limit);
-        store.queue.each(&search, &mut |job| {
-            page.add(job.payload.len());
+        has_more = cursor.read(&mut |job| {
             jobs.push(job);
-            if !is_sql && let Some(next) = page.next() {
-                each(&std::mem::take(&mut jobs));
-                page = next;
-            }
-            Ok(page.has_room())
+            true
         })?;
         each(&jobs);
-        (search.after_id, next) = (jobs.last().map(|job| job.id), page.next());
     }
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! Failed jobs: listing, grouping, retrying and forgetting them. None of it needs their rows.
 
-use super::{Filter, Page, Reader, job_name};
+use super::{Filter, Reader, job_name};
 use crate::core::db::Access;
 use crate::core::dispatch::advance_batch;
 use crate::core::payload::{Envelope, renew_retry_until};
 use crate::core::project::Project;
 use crate::core::queue::books::{FailedJob, FailedSearch};
 use crate::core::queue::cache::FOREVER;
-use crate::core::queue::{NewJob, Store};
+use crate::core::queue::{NewJob, Page, Store};
 use crate::core::rules::{BatchStep, exception};
 use anyhow::{Context, Result};
 use indexmap::IndexMap;

@@ -1,6 +1,6 @@
 //! Jobs that are on a queue: listing, clearing and cancelling them.
 
-use super::{Filter, Page, Reader, WorkerReport, report_workers};
+use super::{Filter, Reader, WorkerReport, report_workers};
 use crate::core::clock::{self, Seconds};
 use crate::core::dispatch::{locks, wait};
 use crate::core::payload::{Contents, Envelope};
@@ -81,53 +81,32 @@ pub fn reap_workers(store: &Store, except: Option<&str>) -> Result<bool> {
 pub(super) fn sweep(
     project: &Project,
     store: &Store,
-    mut search: Search,
+    search: Search,
     mut choose: impl FnMut(&Job, Option<&Envelope>, &Contents, &mut Reader) -> Option<End>,
 ) -> Result<(u64, u64)> {
     let (mut reader, mut count, mut running) = (Reader::new(project), 0, HashSet::default());
-    // Redis resumes at a position, so there we count the jobs that stay, and only those that leave fill a page.
-    let (is_sql, mut next) = (store.connection.location.dialect().is_some(), Some(Page::first()));
-    let text = search.containing.take_if(|_| !is_sql).map(memchr::memmem::Finder::new);
-    let (mut has_lost, mut has_looked_for_lost) = (false, false);
-    while let Some(mut page) = next {
+    // Artisan's workers would run ahead to the very jobs that are to be ended.
+    let (mut cursor, mut has_more) = (store.queue.cursor(search, project.laravel.is_none())?, true);
+    while has_more {
         let held: HashSet<_> =
             store.queue.workers()?.into_iter().flat_map(|worker| worker.jobs).map(|(id, _)| id).collect();
-        let (mut ends, mut last, mut seen, began) = (Vec::new(), None, 0, store.queue.now());
-        search.limit = is_sql.then_some(page.limit);
-        store.queue.each(&search, &mut |job| {
-            let (bytes, earlier) = (job.payload.len(), ends.len());
-            (last, seen) = (Some(job.id), seen + 1);
-            if text.as_ref().is_some_and(|text| text.find(&job.payload).is_none()) {
-                return Ok(true);
-            }
+        let (mut ends, began) = (Vec::new(), store.queue.now());
+        has_more = cursor.read(&mut |job| {
             let envelope = Envelope::parse(&job.payload).ok();
             let contents = envelope.as_ref().map(|envelope| reader.open(envelope)).unwrap_or_default();
-            match choose(&job, envelope.as_ref(), &contents, &mut reader) {
-                // A reservation that is dated ahead is ours, even if it came after we asked who holds what.
-                Some(_) if job.reserved_at.is_some_and(|since| since > began || held.contains(&job.id)) => {
-                    running.extend([job.id])
-                }
-                Some(end) => ends.push(settlement(job, envelope.as_ref(), &contents, end, &mut reader)),
-                None => {}
+            let Some(end) = choose(&job, envelope.as_ref(), &contents, &mut reader) else { return false };
+            // A reservation that is dated ahead is ours, even if it came after we asked who holds what.
+            let is_running = job.reserved_at.is_some_and(|since| since > began || held.contains(&job.id));
+            match is_running {
+                true => running.extend([job.id]),
+                false => ends.push(settlement(job, envelope.as_ref(), &contents, end, &mut reader)),
             }
-            if is_sql || ends.len() > earlier {
-                page.add(bytes);
-            }
-            Ok(page.has_room())
+            !is_running
         })?;
         if !ends.is_empty() {
-            let lost = store.queue.settle(&ends)?.lost.len();
-            (count, has_lost) = (count + (ends.len() - lost) as u64, has_lost || lost > 0);
-        }
-        next = page.next();
-        match next {
-            _ if is_sql => search.after_id = last,
-            Some(_) => search.skip += seen - ends.len(),
-            // Workers may have moved some jobs forward past our position.
-            None if std::mem::take(&mut search.skip) > 0 => next = Some(Page::first()),
-            // Or have taken one and put it back elsewhere.
-            None if has_lost && !std::mem::replace(&mut has_looked_for_lost, true) => next = Some(Page::first()),
-            None => {}
+            let settled = store.queue.settle(&ends)?;
+            count += (ends.len() - settled.lost.len()) as u64;
+            cursor.note_settled(&settled)?;
         }
     }
     Ok((count, running.len() as u64))

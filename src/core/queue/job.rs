@@ -82,6 +82,10 @@ pub enum End {
 }
 
 impl Settlement {
+    pub fn keeps_row(&self) -> bool {
+        matches!(self.end, End::PutBack { .. })
+    }
+
     /// The row that takes this job's place, if one does.
     pub fn requeued(&self, now: Seconds) -> Option<NewJob> {
         let End::Requeue { delay, attempts, keep_created_at } = self.end else { return None };

@@ -2,7 +2,9 @@
 
 pub mod books;
 pub mod cache;
+mod inserts;
 mod job;
+mod page;
 mod plans;
 mod presence;
 mod redis;
@@ -13,6 +15,7 @@ pub mod tables;
 mod walk;
 
 pub use job::{End, Job, NewJob, Settlement};
+pub use page::Page;
 pub use presence::{Liveness, Presence, PresenceFile, Watched};
 pub use redis::stamp;
 pub use stats::QueueStats;
@@ -62,6 +65,10 @@ pub trait Queue {
     /// Streams jobs, oldest first, until `each` returns false. `each` must not use the store.
     fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()>;
 
+    /// Like `each` with no limit, for a reader that uses the store between pages. `may_hide` allows it to keep the
+    /// jobs that it has passed from Laravel's workers for a while.
+    fn cursor<'c>(&'c self, search: Search<'c>, may_hide: bool) -> Result<Box<dyn Cursor + 'c>>;
+
     /// Ends jobs that nobody is running, given in the order of `each`. One that was reserved since it was read is left
     /// alone and reported as lost.
     fn settle(&self, settlements: &[Settlement]) -> Result<Settled>;
@@ -101,6 +108,17 @@ pub trait Queue {
 
     /// Opens a worker's own view of the queue. `patient` makes it track the retries that `--drain` waits for.
     fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>>;
+}
+
+pub trait Cursor {
+    /// Shows `pick` the next page of jobs, and returns whether more may follow. It must return true for each job that
+    /// it keeps in memory, and must not use the store.
+    fn read(&mut self, pick: &mut dyn FnMut(Job) -> bool) -> Result<bool>;
+
+    /// Says that the jobs just picked were settled with this result. Others may then be shown a second time.
+    fn note_settled(&mut self, _settled: &Settled) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The jobs of one connection, as a worker sees them.
@@ -144,6 +162,9 @@ pub trait Intake {
 
     /// These jobs, in order of id, may be offered next.
     fn foresee(&mut self, _jobs: &[Job]) {}
+
+    /// Its chance to read the job that is likely to be offered next, while the store is busy and may not be used.
+    fn prepare(&mut self, _job: Job) {}
 
     /// Whether taking a job does anything that undoing the turn would not undo.
     fn needs_lock(&self) -> bool {
@@ -220,10 +241,6 @@ impl std::error::Error for Unconfirmed {}
 pub struct Search<'a> {
     pub queue: Option<&'a str>,
     pub id: Option<i64>,
-    /// Where to resume on SQL.
-    pub after_id: Option<i64>,
-    /// Where to resume on Redis: how many jobs to pass over, whether or not they match.
-    pub skip: usize,
     /// Text that the payload holds.
     pub containing: Option<&'a str>,
     pub limit: Option<usize>,

@@ -15,13 +15,15 @@ use crate::core::queue::{Answer, End, Hold, Intake, Job, Settlement};
 use crate::core::rules::{Decision, Outcome};
 use anyhow::Result;
 use foldhash::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// How soon to look again at a lock that another worker holds.
 const LOCK_POLL_MS: i64 = 100;
 /// Jobs that need no process are taken in pages of this many.
 const PAGE: usize = 64;
 const LONG_PAGE: usize = 256;
+/// Rows that were read longer before their job was reserved are read again.
+const PREPARED_FOR: Duration = Duration::from_millis(2);
 
 pub struct Turn<'a> {
     pub desk: &'a mut Desk,
@@ -49,6 +51,8 @@ pub struct Taken {
     pub wants_php: bool,
     pub wants_window: bool,
     is_closed: bool,
+    /// Read before its job was offered.
+    prepared: Option<Box<Task>>,
     /// Reserved jobs that will end without a process.
     idle: usize,
     /// The locks and limiters found closed, so that the jobs behind each cost one query between them.
@@ -66,7 +70,12 @@ pub fn lock_gate(key: &str) -> Hold {
 
 impl Turn<'_> {
     fn examine(&mut self, job: Job) -> Result<Result<Box<Task>, Hold>> {
-        Ok(self.desk.examine(job, self.now)?.and_then(|task| {
+        let is_same = |task: &Task| (&task.job.payload, task.job.id, None) == (&job.payload, job.id, job.reserved_at);
+        let task = match self.taken.prepared.take().filter(|it| is_same(it) && it.started.elapsed() < PREPARED_FOR) {
+            Some(task) => Ok(task),
+            None => self.desk.examine(job, self.now)?,
+        };
+        Ok(task.and_then(|task| {
             let files = [Some(&task.file), task.needs_php.then_some(&self.desk.php)];
             let hold = files.into_iter().flatten().find_map(|file| self.troubles.hold(&file.name));
             hold.map_or(Ok(task), Err)
@@ -153,6 +162,19 @@ impl Intake for Turn<'_> {
         // Otherwise the other cores are the handlers'.
         if self.deadline.is_some() {
             self.desk.read_ahead.expect(jobs);
+        }
+    }
+
+    fn prepare(&mut self, job: Job) {
+        // Whatever is wrong with it is met again, and counted, if it is offered.
+        let unhandled = std::mem::take(&mut self.desk.unhandled);
+        self.taken.prepared = self.desk.examine(job, self.now).ok().and_then(Result::ok);
+        self.desk.unhandled = unhandled;
+        let Some(task) = self.taken.prepared.as_deref_mut() else { return };
+        // A job that waits for a lock or a limiter is owed the rows as they are after that.
+        if task.awaits_rows() && task.overlap.is_none() && task.unique.is_none() && task.file.rate_limit.is_none() {
+            self.desk.redeem(&mut [task], &[]);
+            task.started = Instant::now();
         }
     }
 

@@ -21,6 +21,8 @@ const MANY_JOBS: u64 = 1000;
 
 /// Between jobs that follow each other faster than any program could edit a file.
 const FILES_FRESH_FOR: Duration = Duration::from_micros(500);
+/// Between jobs that are each too quick to have edited one.
+const FILES_FRESH_IN_RUSH: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct State {
@@ -137,7 +139,8 @@ impl Worker<'_> {
             keeper.cover(self.pool.tasks().map(|task| task.reserved_at).min().unwrap_or(began));
         }
         self.desk.forget_last_turn();
-        if self.turns.is_empty || self.turns.files_checked.is_none_or(|checked| now >= checked + FILES_FRESH_FOR) {
+        let fresh_for = if self.pool.was_quick() { FILES_FRESH_IN_RUSH } else { FILES_FRESH_FOR };
+        if self.turns.is_empty || self.turns.files_checked.is_none_or(|checked| now >= checked + fresh_for) {
             self.turns.files_checked = Some(now);
             self.desk.expire();
             self.pool.retire_edited();

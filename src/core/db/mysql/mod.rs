@@ -132,7 +132,7 @@ impl Link for Mysql {
         Ok((now_ms, Instant::now()))
     }
 
-    fn limit_lock_waits(&mut self) -> Result<(), Failure> {
+    fn serve_worker(&mut self) -> Result<(), Failure> {
         self.command("set innodb_lock_wait_timeout = 1, lock_wait_timeout = 1")
     }
 

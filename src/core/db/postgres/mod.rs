@@ -18,11 +18,22 @@ use statement::{Prepared, Statement, Translations};
 use std::io;
 use std::time::{Duration, Instant};
 
+const DIRECT_WORKER_SETTINGS: [(&str, &str); 4] = [
+    // A transaction may start without a `begin`, and cannot change its level afterwards.
+    ("default_transaction_isolation", "read committed"),
+    // The rows that a vanished worker had locked would otherwise stay so for two hours.
+    ("tcp_keepalives_idle", "15"),
+    ("tcp_keepalives_interval", "5"),
+    ("tcp_keepalives_count", "3"),
+];
+
 pub struct Postgres {
     transport: Transport,
     status: Status,
     is_pooled: bool,
     is_owed_answer: bool,
+    /// The first steps of the next batch, which have been sent already.
+    started: Vec<pipeline::Step>,
     translations: Translations,
     prepared: Prepared,
     /// The types that the server gave the parameters of the last trial.
@@ -67,6 +78,7 @@ impl Link for Postgres {
             status: Status::Idle,
             is_pooled: true,
             is_owed_answer: false,
+            started: Vec::new(),
             translations: Translations::default(),
             prepared: Prepared::default(),
             inferred: Vec::new(),
@@ -89,7 +101,7 @@ impl Link for Postgres {
     }
 
     fn status(&self) -> Status {
-        self.status
+        if self.started.is_empty() { self.status } else { Status::InTransaction }
     }
 
     fn survey(&mut self) -> Result<(i64, Instant), Failure> {
@@ -99,8 +111,10 @@ impl Link for Postgres {
         Ok((self.number("select (extract(epoch from clock_timestamp()) * 1000)::bigint")?, Instant::now()))
     }
 
-    fn limit_lock_waits(&mut self) -> Result<(), Failure> {
-        self.settings.push(("lock_timeout".into(), "1s".into()));
+    fn serve_worker(&mut self) -> Result<(), Failure> {
+        let extra: &[_] = if self.is_pooled { &[] } else { &DIRECT_WORKER_SETTINGS };
+        let settings = extra.iter().chain(&[("lock_timeout", "1s")]);
+        self.settings.extend(settings.map(|(name, value)| (name.to_string(), value.to_string())));
         self.apply_settings()
     }
 
@@ -119,6 +133,11 @@ impl Link for Postgres {
     fn settle_types(&mut self, sql: &str, params: &[Param]) -> Result<(), Failure> {
         let statement = self.statement(sql, params).map_err(Failure::Statement)?;
         self.keep_numbers_numeric(&statement)
+    }
+
+    fn start(&mut self, held: &[Statement]) -> io::Result<()> {
+        // A pooler's transactions must begin with their settings.
+        if self.is_pooled { Ok(()) } else { self.start_batch(held) }
     }
 
     fn run(&mut self, batch: Batch<Statement>, rows: &mut Rows) -> Result<u64, Failure> {

@@ -19,7 +19,7 @@ enum Role {
     Main,
 }
 
-struct Step {
+pub struct Step {
     statement: Statement,
     role: Role,
     was_prepared: bool,
@@ -42,9 +42,9 @@ impl Postgres {
     pub(super) fn run_batch(&mut self, batch: Batch<Statement>, rows: &mut Rows) -> Result<u64, Failure> {
         let (is_limited, is_read_only) = (batch.limit.is_some(), batch.read_only);
         let can_start_over = self.status == Status::Idle;
-        let (mut steps, mut was_stale) = (self.steps(batch), false);
+        let (mut sent, mut steps, mut was_stale) = (self.started.len(), self.steps(batch), false);
         loop {
-            let (index, error) = match self.exchange(&mut steps, rows)? {
+            let (index, error) = match self.exchange(&mut steps, std::mem::take(&mut sent), rows)? {
                 Ok(count) => return Ok(count),
                 Err(failed) => failed,
             };
@@ -78,12 +78,21 @@ impl Postgres {
 
     /// Returns the server's objection, if any.
     pub(super) fn try_to_parse(&mut self, statement: &Statement) -> io::Result<Option<ServerError>> {
-        let outcome = self.exchange(&mut [Step::new(Role::Trial, statement.clone())], &mut Rows::unwanted())?;
+        let outcome = self.exchange(&mut [Step::new(Role::Trial, statement.clone())], 0, &mut Rows::unwanted())?;
         Ok(outcome.err().map(|(_, error)| error))
     }
 
-    fn steps(&self, batch: Batch<Statement>) -> Vec<Step> {
-        let mut steps = Vec::new();
+    /// Until a Sync comes, the server keeps a transaction open for these, which a later `begin` takes over.
+    pub(super) fn start_batch(&mut self, held: &[Statement]) -> io::Result<()> {
+        let mut steps: Vec<_> =
+            held[self.started.len()..].iter().map(|held| Step::new(Role::Aside, held.clone())).collect();
+        let out = self.encode(&mut steps, self.started.is_empty(), false)?;
+        self.started.extend(steps);
+        self.transport.write(&out)
+    }
+
+    fn steps(&mut self, batch: Batch<Statement>) -> Vec<Step> {
+        let (sent, mut steps) = (self.started.len(), std::mem::take(&mut self.started));
         // A batch is a transaction by itself, and so one that holds a whole transaction needs neither of its ends.
         let is_whole = batch.commits && batch.begin.is_some() && batch.limit.is_none();
         steps.extend(batch.begin.filter(|_| !is_whole).map(|access| match access {
@@ -93,7 +102,7 @@ impl Postgres {
         if self.status == Status::Idle {
             steps.extend(self.local_settings.clone().map(|settings| Step::new(Role::Aside, settings)));
         }
-        steps.extend(batch.held.into_iter().map(|held| Step::new(Role::Aside, held)));
+        steps.extend(batch.held.into_iter().skip(sent).map(|held| Step::new(Role::Aside, held)));
         if self.status == Status::InTransaction && batch.last.has_values() && !self.prepared.is_proven(&batch.last) {
             steps.push(Step::aside("savepoint claimtag_trial"));
             steps.push(Step::new(Role::Trial, batch.last.clone()));
@@ -110,14 +119,25 @@ impl Postgres {
         steps
     }
 
-    fn exchange(&mut self, steps: &mut [Step], rows: &mut Rows) -> io::Result<Outcome> {
+    /// The first `sent` steps are with the server already.
+    fn exchange(&mut self, steps: &mut [Step], sent: usize, rows: &mut Rows) -> io::Result<Outcome> {
         // A pooler hands the server process to another client as soon as it sees a transaction end.
         if self.is_pooled {
             self.catch_up()?;
         }
+        let mut out = self.encode(&mut steps[sent..], sent == 0, rows.are_wanted())?;
+        frontend::sync(&mut out);
+        self.transport.write(&out)?;
+        self.catch_up()?;
+        self.read_answers(steps, rows)
+    }
+
+    fn encode(&mut self, steps: &mut [Step], begins_batch: bool, wants_rows: bool) -> io::Result<BytesMut> {
         let mut out = BytesMut::with_capacity(1024);
-        self.prepared.write_closes(&mut out)?;
-        for step in steps.iter_mut() {
+        if begins_batch {
+            self.prepared.write_closes(&mut out)?;
+        }
+        for step in steps {
             if step.role == Role::Trial {
                 self.prepared.write_trial(&step.statement, &mut out)?;
                 continue;
@@ -125,15 +145,12 @@ impl Postgres {
             let name;
             (name, step.was_prepared) = self.prepared.write_parse(&step.statement, &mut out)?;
             step.statement.write_bind(&name, &mut out)?;
-            if step.role == Role::Main && rows.are_wanted() {
+            if step.role == Role::Main && wants_rows {
                 frontend::describe(b'P', "", &mut out)?;
             }
             frontend::execute("", 0, &mut out)?;
         }
-        frontend::sync(&mut out);
-        self.transport.write(&out)?;
-        self.catch_up()?;
-        self.read_answers(steps, rows)
+        Ok(out)
     }
 
     pub(super) fn skip_answers(&mut self) -> io::Result<()> {

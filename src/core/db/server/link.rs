@@ -27,7 +27,7 @@ pub trait Link: Sized {
     fn status(&self) -> Status;
     /// Reads again what is remembered about the server. Returns its clock in milliseconds, and when that was read.
     fn survey(&mut self) -> Result<(i64, Instant), Failure>;
-    fn limit_lock_waits(&mut self) -> Result<(), Failure>;
+    fn serve_worker(&mut self) -> Result<(), Failure>;
 
     fn statement(&mut self, sql: &str, params: &[Param]) -> Result<Self::Statement>;
     fn size(statement: &Self::Statement) -> usize;
@@ -37,6 +37,10 @@ pub trait Link: Sized {
     }
     /// Ends that doubt, under the savepoint `claimtag_trial`.
     fn settle_types(&mut self, _sql: &str, _params: &[Param]) -> Result<(), Failure> {
+        Ok(())
+    }
+    /// May send, ahead of the next batch, the statements with which its `held` will begin.
+    fn start(&mut self, _held: &[Self::Statement]) -> io::Result<()> {
         Ok(())
     }
     /// Sends the batch, which stops at its first error, and returns how many rows its last statement matched.

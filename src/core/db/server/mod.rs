@@ -78,7 +78,7 @@ impl<L: Link> Server<L> {
         link::connect(&self.target, || {
             let mut link = L::connect(&self.target, self.access)?;
             if self.serves_worker.get() {
-                link.limit_lock_waits()?;
+                link.serve_worker()?;
             }
             self.clock.set(link.survey()?);
             Ok(link)
@@ -209,6 +209,11 @@ impl<L: Link> Driver for Server<L> {
         Ok(())
     }
 
+    fn start_held(&self) -> Result<()> {
+        let started = self.link()?.start(&self.held.borrow());
+        started.map_err(|error| self.absorb(error.into(), false))
+    }
+
     fn query(&self, sql: &str, params: &[Param], each: &mut dyn FnMut(&dyn Row) -> Result<bool>) -> Result<()> {
         let mut rows = Rows::to(each);
         self.run(sql, params, self.deadline.get(), &mut rows)?;
@@ -282,8 +287,8 @@ impl<L: Link> Driver for Server<L> {
         if self.serves_worker.replace(true) {
             return Ok(());
         }
-        let limited = self.link()?.limit_lock_waits();
-        limited.map_err(|failure| self.absorb(failure, false))
+        let served = self.link()?.serve_worker();
+        served.map_err(|failure| self.absorb(failure, false))
     }
 
     fn notify(&self) -> Result<()> {

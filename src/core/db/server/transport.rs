@@ -156,6 +156,11 @@ impl Transport {
         !self.unread.is_empty() || self.is_readable()
     }
 
+    /// The time since the last read or write.
+    pub fn rest(&self) -> Duration {
+        self.last_used.elapsed()
+    }
+
     fn is_readable(&self) -> bool {
         poll(&mut [PollFd::new(&self.stream.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }

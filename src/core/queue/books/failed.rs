@@ -52,14 +52,21 @@ impl FailedJobs {
             return Ok(());
         }
         let Table { db, quoted, name, .. } = self.table.require()?;
-        let insert = db.dialect().insert_if_new(&format!(
-            "{quoted} (uuid, connection, queue, payload, exception, failed_at) values (?1, ?2, ?3, ?4, ?5, ?6)"
-        ));
-        let failed_at = clock::datetime_in(db.now(), &self.zone);
-        for (Settlement { job, uuid, .. }, error) in failures {
+        let (columns, failed_at) =
+            ("uuid, connection, queue, payload, exception, failed_at", clock::datetime_in(db.now(), &self.zone));
+        let rows = failures.iter().map(|(Settlement { job, uuid, .. }, error)| {
+            let (queue, payload) = (job.queue.as_str().into(), Param::RawText(&job.payload));
+            [uuid.as_str().into(), connection.into(), queue, payload, (*error).into(), (&failed_at).into()]
+        });
+        let rows: Vec<_> = rows.collect();
+        if self.table.insert_all_or_none(columns, &rows)? {
+            return Ok(());
+        }
+        let insert = db.dialect().insert_if_new(&format!("{quoted} ({columns}) values (?1, ?2, ?3, ?4, ?5, ?6)"));
+        for ((Settlement { job, uuid, .. }, _), row) in failures.iter().zip(rows) {
             let record = |uuid: &str| {
-                let (queue, payload) = (job.queue.as_str().into(), Param::RawText(&job.payload));
-                let values = [uuid.into(), connection.into(), queue, payload, (*error).into(), (&failed_at).into()];
+                let mut values = row;
+                values[0] = uuid.into();
                 let is_new = db.execute(&insert, &values)? > 0;
                 // `insert ignore` cuts a value to fit, and the smallest column that an app might have is a `text`.
                 if is_new && db.dialect() == Dialect::Mysql && job.payload.len() > u16::MAX.into() {

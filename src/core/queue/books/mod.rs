@@ -58,17 +58,18 @@ impl Books {
         settlements: impl Iterator<Item = &'s Settlement>,
         check_held: impl FnOnce() -> Result<()>,
     ) -> Result<Recorded> {
-        let mut settlements = settlements.filter(|settlement| Self::concern(settlement)).peekable();
-        if settlements.peek().is_none() {
+        let settlements: Vec<_> = settlements.filter(|settlement| Self::concern(settlement)).collect();
+        if settlements.is_empty() {
             return Ok(Recorded::default());
         }
         self.db().transaction(Access::Write, || {
             let (mut recorded, mut callbacks) = (Recorded::default(), Vec::new());
             let (mut steps, mut failures) = (IndexMap::<&Name, Vec<(&str, BatchStep)>>::new(), Vec::new());
+            let has_receipts = self.take_new_receipts(&settlements)?;
             for settlement in settlements {
                 if let Some((batch, step)) = &settlement.batch {
                     recorded.receipts.extend(self.receipts.is_some().then(|| settlement.uuid.clone()));
-                    if let Some(earlier) = self.take_receipt(&settlement.uuid)? {
+                    if !has_receipts && let Some(earlier) = self.take_receipt(&settlement.uuid)? {
                         callbacks.extend(earlier.into_iter().map(|it| (settlement.uuid.clone(), it)));
                         continue;
                     }
@@ -96,6 +97,14 @@ impl Books {
             }
             Ok(recorded)
         })
+    }
+
+    /// Writes the receipts of all these members of batches and returns true, or else writes none.
+    fn take_new_receipts(&self, settlements: &[&Settlement]) -> Result<bool> {
+        let Some(table) = &self.receipts else { return Ok(false) };
+        let members = settlements.iter().filter(|it| it.batch.is_some());
+        let rows: Vec<_> = members.map(|it| [it.uuid.as_str().into(), "[]".into()]).collect();
+        table.insert_all_or_none("uuid, callbacks", &rows)
     }
 
     /// Writes a receipt. If there was one already, returns the callbacks that it holds.

@@ -23,7 +23,6 @@ pub struct Client {
     connection: RefCell<Option<Connection>>,
     /// The server's time in milliseconds, and when it was that. `None` until the first login.
     clock: Cell<Option<(i64, Instant)>>,
-    last_used: Cell<Instant>,
 }
 
 /// The crate's own takes any signal for a lost connection, and knows fewer TLS modes.
@@ -33,9 +32,13 @@ struct Connection {
 }
 
 impl Connection {
-    /// An error with no code means that the connection is of no more use.
     fn ask(&mut self, command: &Cmd, patience: Duration) -> Result<Value, RedisError> {
         self.transport.write(&command.get_packed_command())?;
+        self.listen(patience)
+    }
+
+    /// An error with no code means that the connection is of no more use.
+    fn listen(&mut self, patience: Duration) -> Result<Value, RedisError> {
         self.transport.deadline = Some(Instant::now() + patience);
         self.parser.parse_value(&mut self.transport)?.extract_error()
     }
@@ -65,13 +68,7 @@ impl Args {
 
 impl Client {
     pub fn new(location: &Location, prefix: &str) -> Self {
-        Self {
-            location: location.clone(),
-            prefix: prefix.into(),
-            connection: None.into(),
-            clock: None.into(),
-            last_used: Instant::now().into(),
-        }
+        Self { location: location.clone(), prefix: prefix.into(), connection: None.into(), clock: None.into() }
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -81,9 +78,8 @@ impl Client {
     /// Makes sure of a connection that works as far as can be told.
     pub fn connect(&self) -> Result<()> {
         let mut slot = self.connection.borrow_mut();
-        let is_trusted = self.last_used.get().elapsed() < REST
-            && self.clock.get().is_some_and(|(_, when)| when.elapsed() < CLOCK_INTERVAL);
-        slot.take_if(|connection| !is_trusted && self.read_clock(connection).is_err());
+        let is_clock_fresh = self.clock.get().is_some_and(|(_, when)| when.elapsed() < CLOCK_INTERVAL);
+        slot.take_if(|it| !(is_clock_fresh && it.transport.rest() < REST) && self.read_clock(it).is_err());
         if slot.is_none() {
             *slot = Some(self.log_in().map_err(|error| {
                 let cause = error.downcast_ref::<RedisError>();
@@ -119,7 +115,6 @@ impl Client {
     fn read_clock(&self, connection: &mut Connection) -> Result<(), RedisError> {
         let (seconds, micros) = <(i64, i64)>::from_redis_value(connection.ask(&redis::cmd("TIME"), ANSWER_TIMEOUT)?)?;
         self.clock.set(Some((seconds * 1000 + micros / 1000, Instant::now())));
-        self.last_used.set(Instant::now());
         Ok(())
     }
 
@@ -128,11 +123,12 @@ impl Client {
         self.connection.borrow().is_some()
     }
 
-    fn send(&self, command: &Cmd) -> Result<Result<Value, RedisError>> {
+    fn send(&self, command: &Cmd, meanwhile: &mut dyn FnMut()) -> Result<Result<Value, RedisError>> {
         self.connect()?;
         let mut slot = self.connection.borrow_mut();
-        let answer = slot.as_mut().expect("just connected").ask(command, ANSWER_TIMEOUT);
-        self.last_used.set(Instant::now());
+        let connection = slot.as_mut().expect("just connected");
+        let sent = connection.transport.write(&command.get_packed_command()).map(|()| meanwhile());
+        let answer = sent.map_err(RedisError::from).and_then(|()| connection.listen(ANSWER_TIMEOUT));
         match answer {
             Err(error) if error.code().is_none() => {
                 *slot = None;
@@ -156,11 +152,18 @@ impl Client {
     }
 
     pub fn command<T: FromRedisValue>(&self, name: &str, args: impl ToRedisArgs) -> Result<T> {
-        self.read(self.send(redis::cmd(name).arg(args))?)
+        self.read(self.send(redis::cmd(name).arg(args), &mut || ())?)
     }
 
     pub fn run<T: FromRedisValue>(&self, script: &Lua, args: &Args) -> Result<T> {
-        let call = |name, script: &str| self.send(redis::cmd(name).arg(script).arg(0).arg(&self.prefix).arg(&args.0));
+        self.run_while(script, args, &mut || ())
+    }
+
+    /// `meanwhile` runs while the server works, and must not use this client.
+    pub fn run_while<T: FromRedisValue>(&self, script: &Lua, args: &Args, meanwhile: &mut dyn FnMut()) -> Result<T> {
+        let mut call = |name, script: &str| {
+            self.send(redis::cmd(name).arg(script).arg(0).arg(&self.prefix).arg(&args.0), meanwhile)
+        };
         match call("EVALSHA", &script.hash)? {
             Err(error) if error.code() == Some("NOSCRIPT") => self.read(call("EVAL", script.source)?),
             answer => self.read(answer),

@@ -2,13 +2,15 @@
 
 use super::offers::{Offers, Unwanted};
 use super::settle::{Ending, Reply, Ticket, Waiting};
+use super::swap::Swaps;
 use super::watch::Watcher;
 use super::{Args, RedisQueue, scripts, stamp};
 use crate::core::db::Watch;
 use crate::core::payload::Name;
-use crate::core::queue::{Consumer, Hold, Intake, Outlook, Queue, Settled, Settlement, Unconfirmed, WorkerRecord};
+use crate::core::queue::{Consumer, End, Hold, Intake, Outlook, Queue, Settled, Settlement, Unconfirmed, WorkerRecord};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use std::time::Instant;
 
 /// How often a turn may reserve anew in place of jobs that were held, before the worker gets to look up.
 const MOST_ROUNDS: usize = 8;
@@ -38,6 +40,7 @@ pub struct RedisConsumer {
     has_more: bool,
     outlooks: HashMap<Name, Outlook>,
     served: HashSet<Name>,
+    swaps: Swaps,
     watcher: Watcher,
 }
 
@@ -68,14 +71,28 @@ impl RedisConsumer {
             has_more: false,
             outlooks: HashMap::default(),
             served: HashSet::default(),
+            swaps: Swaps::default(),
         })
     }
 
     /// Runs steps that end the jobs of `ending`. `reserved` is what the worker takes on if they do run.
     fn call(&mut self, steps: Args, ending: Ending, reserved: &HashMap<i64, Ticket>) -> Result<Reply> {
+        self.call_by(ending, reserved, |this| this.run_steps(steps))
+    }
+
+    fn run_steps(&mut self, steps: Args) -> Result<Reply> {
+        self.queue.run_steps(&self.worker.id, self.calls, &self.record, steps)
+    }
+
+    fn call_by(
+        &mut self,
+        ending: Ending,
+        reserved: &HashMap<i64, Ticket>,
+        run: impl FnOnce(&mut Self) -> Result<Reply>,
+    ) -> Result<Reply> {
         self.queue.client.connect()?;
         self.calls += 1;
-        match self.queue.run_steps(&self.worker.id, self.calls, &self.record, steps) {
+        match run(self) {
             Ok(reply) => {
                 self.note_ended(ending, &reply.0);
                 Ok(reply)
@@ -145,7 +162,19 @@ impl RedisConsumer {
         Ok((steps, ending))
     }
 
+    /// The ticket of the one job to end, if nothing else is to be done but to take one more from the first queue.
+    fn to_swap(&self, settlements: &[Settlement], queues: &[Name], intake: &dyn Intake) -> Option<Ticket> {
+        let ([Settlement { job, end: End::Remove, next: None, unlock, batch: None, .. }], [first, ..]) =
+            (settlements, queues)
+        else {
+            return None;
+        };
+        let is_plain = unlock.is_empty() && self.to_open.is_empty() && intake.room() == 1 && self.swaps.are_allowed();
+        self.held.get(&job.id).filter(|ticket| is_plain && ticket.queue() == first).cloned()
+    }
+
     fn play(&mut self, settlements: &[Settlement], queues: &[Name], intake: &mut dyn Intake) -> Result<Settled> {
+        let mut to_swap = self.to_swap(settlements, queues, intake);
         let (mut steps, mut ending) = self.opening_steps(settlements, queues)?;
         let (mut offers, mut waiting) = (Offers::default(), Vec::new());
         let names: Vec<_> = queues.iter().map(Name::as_str).collect();
@@ -153,7 +182,16 @@ impl RedisConsumer {
             let unwanted: Vec<_> = self.unwanted.values().collect();
             steps.add(("reserve", intake.room().min(MOST_POPPED), self.patient, unwanted.len(), unwanted, &names));
             let popped;
-            (_, popped, waiting) = self.call(steps, std::mem::take(&mut ending), &offers.reserved)?;
+            (_, popped, waiting) = self.call_by(std::mem::take(&mut ending), &offers.reserved, |this| {
+                if let Some(ended) = to_swap.take()
+                    && let Some(reply) = this.swaps.run(&this.queue, (&this.worker.id, this.calls), &ended, intake)?
+                {
+                    return Ok(reply);
+                }
+                let (began, reply) = (Instant::now(), this.run_steps(steps)?);
+                this.swaps.allow_from((this.unwanted.is_empty() && reply.2.is_empty()).then_some(began));
+                Ok(reply)
+            })?;
             steps = offers.make(&self.queue, popped, &self.held, &mut self.unwanted, intake)?;
             offers.sideline(&self.queue, intake, &mut steps)?;
             if steps.is_empty() && offers.finished.is_empty() {

@@ -2,12 +2,14 @@
 
 mod client;
 mod consumer;
+mod cursor;
 mod offers;
 mod push;
 pub(super) mod scripts;
 mod settle;
 pub mod stamp;
 mod stats;
+mod swap;
 mod walk;
 mod watch;
 
@@ -15,7 +17,9 @@ pub(super) use client::{Args, Client};
 
 use super::books::Books;
 use super::cache::Cache;
-use super::{Consumer, Job, NewJob, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord};
+use super::{
+    Consumer, Cursor, Job, NewJob, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord,
+};
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
 use crate::core::rules::Limit;
@@ -90,7 +94,20 @@ impl Queue for RedisQueue {
     }
 
     fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()> {
-        self.search(search, each)
+        let mut left = search.limit.unwrap_or(usize::MAX);
+        let mut visit = |job| {
+            left = left.saturating_sub(1);
+            Ok(each(job)? && left > 0)
+        };
+        if search.limit == Some(0) {
+            Ok(())
+        } else {
+            walk::Walk::new(self, search.clone())?.resume(&mut visit).map(drop)
+        }
+    }
+
+    fn cursor<'c>(&'c self, search: Search<'c>, may_hide: bool) -> Result<Box<dyn Cursor + 'c>> {
+        Ok(Box::new(cursor::Pages::new(self, search, may_hide)?))
     }
 
     fn settle(&self, settlements: &[Settlement]) -> Result<Settled> {

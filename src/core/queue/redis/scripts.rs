@@ -21,15 +21,19 @@ macro_rules! scripts {
 scripts! {
     TURN = include_str!("lua/attempts.lua"), include_str!("lua/turn.lua");
 
+    SWAP = include_str!("lua/attempts.lua"), include_str!("lua/swap.lua");
+
     /// Stops a call from arriving late. Returns its lost jobs if it did arrive, and all that the worker holds.
     FENCE = "
+        go_on_when_full()
         local worker, number, fence = take(), take(), take()
         local last, lost = (call('get', last_call(worker)) or ''):match('^(%d+) (.*)$')
-        if last ~= number then call('set', last_call(worker), fence .. ' ', 'ex', DAY) end
+        if last ~= number then note_call(worker, fence, '') end
         return { last == number and lost, call('hgetall', held(worker)) }";
 
     /// Renews the reservations of these tickets, and returns the tickets that are lost.
     SECURE = "
+        go_on_when_full()
         local worker, span, lost = take(), take_number(), {}
         for ticket in remaining() do
           local copy, _, queue = call('hget', held(worker), ticket), read_ticket(ticket)
@@ -43,6 +47,7 @@ scripts! {
 
     /// Returns the copies of the jobs that are lost, or nil for a worker that was reaped.
     RENEW = "
+        go_on_when_full()
         local worker, span, lost = take(), take_number(), {}
         local _, record = read_worker(worker)
         if not record then return false end
@@ -58,7 +63,7 @@ scripts! {
         end
         return lost";
 
-    ANNOUNCE = "write_worker(take(), take())";
+    ANNOUNCE = "go_on_when_full() write_worker(take(), take())";
 
     WORKERS = "
         local found = {}
@@ -78,7 +83,7 @@ scripts! {
 
     /// Forgets a worker that holds nothing. The last to leave also hands gated jobs back to the lists that artisan
     /// can see, a chunk at a time, and returns whether there may be more.
-    RETIRE = "
+    RETIRE = include_str!("lua/moves.lua"), "
         local worker = take()
         if call('exists', held(worker)) == 1 then return 0 end
         call('hdel', workers, worker)
@@ -86,14 +91,22 @@ scripts! {
         if call('exists', workers) == 1 then return 0 end
         for queue in remaining() do
           for _, gate in ipairs(call('hkeys', gates(queue))) do
-            local count = math.min(call('llen', gated(queue, gate)), CHUNK)
-            for _ = 1, count do call('rpoplpush', gated(queue, gate), ready(queue)) end
-            announce(queue, count)
-            if count == CHUNK then return 1 end
-            call('hdel', gates(queue), gate)
+            if hand_back(queue, gate) then return 1 end
           end
         end
         return 0";
+
+    /// Moves a chunk of jobs from the head of a queue to a gate that is open, so that our workers still take them
+    /// first. Returns how many, which is none on Redis 6.0, as it lacks `lmove`.
+    SET_ASIDE = include_str!("lua/moves.lua"), "
+        go_on_when_full()
+        local queue, gate = take(), take()
+        local count = move_chunk(take_number(), redis.pcall, 'lmove', ready(queue), gated(queue, gate), 'left', 'right')
+        call('ltrim', notify(queue), count, -1)
+        if count > 0 then call('hset', gates(queue), gate, 0) end
+        return count";
+
+    HAND_BACK = include_str!("lua/moves.lua"), "return hand_back(take(), take())";
 
     /// If the command dies, the jobs come back like any others.
     SEIZE = include_str!("lua/seize.lua");
@@ -172,6 +185,7 @@ scripts! {
         return found";
 
     THROTTLE = "
+        go_on_when_full()
         local key, starts, memory = prefix .. 'claimtag:starts:' .. take(), take_number(), take_number()
         local oldest = call('lindex', key, starts - 1)
         if oldest and oldest + memory > now_ms then return oldest + memory end
@@ -182,6 +196,7 @@ scripts! {
         end";
 
     LOCK = "
+        go_on_when_full()
         local key, owner = take(), take()
         return keep_lock(key, owner, take())";
 

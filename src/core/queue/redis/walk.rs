@@ -31,75 +31,124 @@ impl RedisQueue {
         let occupied: Vec<String> = self.client.run(&scripts::OCCUPIED, &Args::of(&names))?;
         Ok(occupied.into_iter().map(Name::from).collect())
     }
+}
 
-    pub(super) fn search(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()> {
-        let (mut left, mut skip) = (search.limit.unwrap_or(usize::MAX), search.skip);
-        let mut visit = |job: Job| {
-            let has = |text: &str| memchr::memmem::find(&job.payload, text.as_bytes()).is_some();
-            if left == 0 || !(search.id.is_none_or(|id| id == job.id) && search.containing.is_none_or(has)) {
-                return Ok(left > 0);
-            }
-            left -= 1;
-            Ok(each(job)? && left > 0)
-        };
-        for queue in search.queue.map_or_else(|| self.occupied_queues(), |name| Ok(vec![name.into()]))? {
-            let lists: Vec<String> = self.client.run(&scripts::LISTS, &Args::of(queue.as_str()))?;
-            let places = [(Place::Reserved, self.key(&queue, ":reserved"))]
-                .into_iter()
-                .chain(lists.into_iter().map(|list| (Place::List, list)))
-                .chain([(Place::Delayed, self.key(&queue, ":delayed"))]);
-            for (place, key) in places {
-                let count = if place == Place::List { "LLEN" } else { "ZCARD" };
-                let first = if skip > 0 { skip.min(self.client.command(count, &key)?) } else { 0 };
-                skip -= first;
-                if !self.walk(&queue, place, (&key, first), &mut visit)? {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
+/// Where a search has got to.
+pub struct Walk<'w> {
+    queue: &'w RedisQueue,
+    search: Search<'w>,
+    queues: Vec<Name>,
+    /// How many of them have been begun, the last of those, and what is left of its keys, last first.
+    begun: usize,
+    name: Name,
+    keys: Vec<(Place, String)>,
+    /// How many jobs of the key at hand have been passed, and the last of them if it is likely to be there still.
+    passed: usize,
+    last_seen: Option<Vec<u8>>,
+}
+
+impl<'w> Walk<'w> {
+    pub fn new(queue: &'w RedisQueue, search: Search<'w>) -> Result<Self> {
+        let queues = search.queue.map_or_else(|| queue.occupied_queues(), |name| Ok(vec![name.into()]))?;
+        Ok(Self {
+            queue,
+            search,
+            queues,
+            begun: 0,
+            name: Name::default(),
+            keys: Vec::new(),
+            passed: 0,
+            last_seen: None,
+        })
     }
 
-    /// Returns false if `visit` did.
-    fn walk(
-        &self,
-        queue: &str,
-        place: Place,
-        (key, mut first): (&str, usize),
-        visit: &mut dyn FnMut(Job) -> Result<bool>,
-    ) -> Result<bool> {
-        let (mut size, mut last_seen) = (2, None::<Vec<u8>>);
+    pub fn queues(&self) -> &[Name] {
+        &self.queues
+    }
+
+    /// Only once it has come to its end.
+    pub fn start_over(&mut self) {
+        self.begun = 0;
+    }
+
+    pub fn passed(&self) -> usize {
+        self.passed
+    }
+
+    /// Some jobs that it has passed are gone.
+    pub fn step_back(&mut self, count: usize) {
+        (self.passed, self.last_seen) = (self.passed.saturating_sub(count), None);
+    }
+
+    /// The queue in whose ready list it stands.
+    pub fn list_at_hand(&self) -> Option<&Name> {
+        self.keys.last().filter(|(_, key)| *key == self.queue.key(&self.name, "")).map(|_| &self.name)
+    }
+
+    /// Goes on until `each` returns false, and returns whether it did.
+    pub fn resume(&mut self, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<bool> {
+        while !self.keys.is_empty() || self.begin_next_queue()? {
+            if self.read_key(each)? {
+                return Ok(true);
+            }
+            self.keys.pop();
+            self.step_back(usize::MAX);
+        }
+        Ok(false)
+    }
+
+    fn begin_next_queue(&mut self) -> Result<bool> {
+        let Some(name) = self.queues.get(self.begun).cloned() else { return Ok(false) };
+        let lists: Vec<String> = self.queue.client.run(&scripts::LISTS, &Args::of(name.as_str()))?;
+        self.keys.push((Place::Delayed, self.queue.key(&name, ":delayed")));
+        self.keys.extend(lists.into_iter().rev().map(|list| (Place::List, list)));
+        self.keys.push((Place::Reserved, self.queue.key(&name, ":reserved")));
+        (self.name, self.begun) = (name, self.begun + 1);
+        Ok(true)
+    }
+
+    /// Returns whether `each` stopped it.
+    fn read_key(&mut self, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<bool> {
+        let (RedisQueue { client, retry_after, .. }, mut size) = (self.queue, 2);
+        let Some((place, key)) = self.keys.last() else { return Ok(false) };
+        let text = self.search.containing.map(memchr::memmem::Finder::new);
+        // Pages overlap by one job. Workers take from the front, so if that job is not here it has moved forward.
+        let mut first = self.passed - usize::from(self.last_seen.is_some());
         loop {
             let range = (key, first, first + size - 1);
-            let mut page: Vec<(Vec<u8>, f64)> = if place == Place::List {
-                let payloads: Vec<Vec<u8>> = self.client.command("LRANGE", range)?;
+            let page: Vec<(Vec<u8>, f64)> = if *place == Place::List {
+                let payloads: Vec<Vec<u8>> = client.command("LRANGE", range)?;
                 payloads.into_iter().map(|payload| (payload, 0.0)).collect()
             } else {
-                self.client.command("ZRANGE", (range, "WITHSCORES"))?
+                client.command("ZRANGE", (range, "WITHSCORES"))?
             };
             let (count, largest) = (page.len(), page.iter().map(|(payload, _)| payload.len()).max().unwrap_or(0));
-            // Pages overlap by one job. Workers take from the front, so if that job is not here it has moved forward.
-            let seen = match last_seen.as_ref().map(|last| page.iter().position(|(payload, _)| payload == last)) {
+            let seen = match self.last_seen.as_ref().map(|last| page.iter().position(|(payload, _)| payload == last)) {
                 Some(None) if first > 0 => {
+                    size = next_page_size(size, largest).max(size);
                     first = first.saturating_sub(size - 1);
                     continue;
                 }
                 position => position.flatten().map_or(0, |at| at + 1),
             };
-            last_seen = page.last().map(|(payload, _)| payload.clone());
-            for (payload, score) in page.drain(seen..) {
-                let (mut job, _) = stamp::read_job(queue, &payload, self.now());
+            for (at, (payload, score)) in page.into_iter().enumerate().skip(seen) {
+                self.passed = first + at + 1;
+                let payload = self.last_seen.insert(payload);
+                if text.as_ref().is_some_and(|text| text.find(payload).is_none()) {
+                    continue;
+                }
+                let (mut job, _) = stamp::read_job(&self.name, payload, self.queue.now());
                 match place {
-                    Place::Reserved => job.reserved_at = Some((score as i64).saturating_sub(self.retry_after)),
+                    Place::Reserved => job.reserved_at = Some((score as i64).saturating_sub(*retry_after)),
                     Place::Delayed => job.available_at = score as i64,
                     Place::List => {}
                 }
-                if !visit(job)? {
-                    return Ok(false);
+                if self.search.id.is_none_or(|id| id == job.id) && !each(job)? {
+                    return Ok(true);
                 }
             }
             if count < size {
-                return Ok(true);
+                return Ok(false);
             }
             (first, size) = (first + count - 1, next_page_size(size, largest).max(2));
         }

@@ -2,14 +2,15 @@
 
 use super::SqlQueue;
 use super::frontier::{Frontier, Reason};
-use super::scan::{Scan, Scanner, Stop};
+use super::holdings::Holdings;
+use super::scan::{Found, Scan, Scanner};
 use super::settle::{Applied, Guard};
 use crate::core::db::{Access, Dialect, Transient, Watch, WriteWindow, is_transient};
 use crate::core::payload::Name;
 use crate::core::queue::books::Books;
-use crate::core::queue::{Consumer, End, Hold, Intake, Outlook, Settled, Settlement, Unconfirmed, WorkerRecord};
+use crate::core::queue::{Consumer, Hold, Intake, Outlook, Settled, Settlement, Unconfirmed, WorkerRecord};
 use anyhow::Result;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use std::time::{Duration, Instant};
 
 pub struct SqlConsumer {
@@ -32,22 +33,6 @@ pub struct SqlConsumer {
     is_recorded: bool,
     turn: i64,
     unconfirmed: Option<Pending>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Manner {
-    /// Outside a transaction.
-    Looking,
-    Careful,
-    /// With [`super::shortcuts`].
-    Hasty,
-}
-
-/// Each job is an id and its new count of attempts.
-struct Found {
-    reserved: Vec<(i64, u32)>,
-    peeked: Vec<(i64, u32)>,
-    has_more: bool,
 }
 
 /// The effect of a turn on this side of the connection.
@@ -95,74 +80,48 @@ impl SqlConsumer {
         }
     }
 
-    fn scan(&mut self, queues: &[Name], intake: &mut dyn Intake, held: &[(i64, u32)], manner: Manner) -> Result<Found> {
-        let mut ours: HashSet<_> = held.iter().map(|(id, _)| *id).collect();
-        let peeked = (manner == Manner::Hasty && !intake.needs_lock()).then(Vec::new);
-        let mut scan = Scan {
-            queue: &self.queue,
-            scanner: &mut self.scanner,
-            intake,
-            is_locked: manner != Manner::Looking,
-            peeked,
-            ours: &mut ours,
-            reserved: Vec::new(),
-            passed: 0,
-            released_until: None,
-        };
-        let mut has_more = false;
-        for name in queues {
-            has_more = scan.walk(name, self.frontiers.entry(name.clone()).or_default())? == Stop::More;
-            if has_more {
-                break;
-            }
-        }
-        self.passed += scan.passed;
-        Ok(Found { reserved: scan.reserved, peeked: scan.peeked.unwrap_or_default(), has_more })
-    }
-
+    /// `is_hasty` allows [`super::shortcuts`].
     fn write(
         &mut self,
         settlements: &[Settlement],
         queues: &[Name],
         intake: &mut dyn Intake,
-        manner: Manner,
+        is_hasty: bool,
     ) -> Result<Pending> {
         // What is written to another store is not undone with the turn.
-        let is_sure =
-            manner == Manner::Hasty && settlements.iter().all(|it| !Books::concern(it) && it.unlock.is_empty());
+        let is_sure = is_hasty && settlements.iter().all(|it| !Books::concern(it) && it.unlock.is_empty());
         let mut applied =
             self.queue.apply(settlements, if is_sure { Guard::SurelyReserved } else { Guard::Reserved })?;
         let mut settled: Vec<_> = settlements.iter().map(|settlement| settlement.job.id).collect();
         settled.sort_unstable();
-        let mut jobs: Vec<_> =
-            self.worker.jobs.iter().copied().filter(|(id, _)| settled.binary_search(id).is_err()).collect();
-        self.revisit(
-            settlements
-                .iter()
-                .filter(|it| applied.settled.lost.contains(&it.job.id) || matches!(it.end, End::PutBack { .. })),
-        );
+        let kept = self.worker.jobs.iter().copied().filter(|(id, _)| settled.binary_search(id).is_err()).collect();
+        let to_delete = settlements.iter().filter(|it| is_sure && !it.keeps_row());
+        let to_delete = to_delete.map(|it| (it.job.id, it.job.attempts)).collect();
+        self.revisit(settlements.iter().filter(|it| applied.settled.lost.contains(&it.job.id) || it.keeps_row()));
 
-        let Found { mut reserved, peeked, has_more } = self.scan(queues, intake, &jobs, manner)?;
-        let (queue, finished) = (&self.queue, intake.finished());
-        applied.absorb(queue.apply(finished, Guard::Locked)?);
-        queue.reserve(&reserved, true)?;
-        queue.reserve(&peeked, false)?;
-        reserved.extend(peeked);
-        reserved.sort_unstable();
-        self.is_taking = has_more && !(reserved.is_empty() && finished.is_empty());
-        jobs.extend(reserved);
-        if jobs != self.worker.jobs || self.can_miss_jobs() && !finished.is_empty() {
-            self.turn += 1;
-            self.is_recorded = true;
-            // Reaping a worker ends its reservations, so one that still had its jobs has its row too.
-            let has_row = !settlements.is_empty() && applied.settled.lost.is_empty();
-            let write = if has_row { &self.worker_update } else { &self.worker_upsert };
-            queue.write_worker(write, &self.worker, &jobs, self.turn)?;
+        // Reaping a worker ends its reservations, so one that still had its jobs has its row too.
+        let has_row = !settlements.is_empty() && applied.settled.lost.is_empty();
+        let record = if has_row { &self.worker_update } else { &self.worker_upsert };
+        let mut holdings = Holdings::new(&self.queue, &self.worker, (record, self.turn + 1), kept, to_delete);
+        let may_peek = is_hasty && !intake.needs_lock();
+        if !may_peek {
+            holdings.delete_ended()?;
         }
-        self.revisit(finished.iter().filter(|it| matches!(it.end, End::PutBack { .. })));
-        self.has_more = has_more;
+        let mut scan = Scan::new(&self.queue, &mut self.scanner, intake, holdings.ids().collect());
+        (scan.is_locked, scan.holdings) = (true, may_peek.then_some(&mut holdings));
+        let Found { reserved, passed, has_more } = scan.run(queues, &mut self.frontiers)?;
+        let finished = intake.finished();
+        applied.absorb(self.queue.apply(finished, Guard::Locked)?);
+        let has_taken = !(reserved.is_empty() && finished.is_empty());
+        let written = holdings.conclude(reserved, self.can_miss_jobs() && !finished.is_empty())?;
+        if written.is_some() {
+            (self.turn, self.is_recorded) = (self.turn + 1, true);
+        }
+        let jobs = written.unwrap_or_else(|| self.worker.jobs.clone());
+        self.revisit(finished.iter().filter(|it| it.keeps_row()));
+        (self.has_more, self.is_taking, self.passed) = (has_more, has_more && has_taken, self.passed + passed);
         // On a server a query that fails spoils the turn, which only a hasty one is ready for.
-        if manner == Manner::Hasty || !self.can_miss_jobs() {
+        if is_hasty || !self.can_miss_jobs() {
             self.queue.db.commit_with_next();
             intake.ride_with_commit(&self.queue.db);
         }
@@ -189,7 +148,9 @@ impl Consumer for SqlConsumer {
         self.was_locked_out = false;
         if looks_first {
             // Looking first keeps an idle worker, and a long walk past waiting jobs, off the write lock.
-            self.has_more = self.scan(queues, intake, &self.worker.jobs.clone(), Manner::Looking)?.has_more;
+            let held = self.worker.jobs.iter().map(|(id, _)| *id).collect();
+            let found = Scan::new(&self.queue, &mut self.scanner, intake, held).run(queues, &mut self.frontiers)?;
+            (self.has_more, self.passed) = (found.has_more, self.passed + found.passed);
             if !self.has_more {
                 return Ok(Settled::default());
             }
@@ -197,8 +158,8 @@ impl Consumer for SqlConsumer {
         let (db, turn) = (self.queue.db.clone(), self.turn);
         db.serve_worker()?;
         db.begin(Access::Write)?;
-        let manner = if self.scanner.shortcuts.are_allowed() { Manner::Hasty } else { Manner::Careful };
-        let mut result = self.write(settlements, queues, intake, manner).and_then(|pending| match db.commit() {
+        let is_hasty = self.scanner.shortcuts.are_allowed();
+        let mut result = self.write(settlements, queues, intake, is_hasty).and_then(|pending| match db.commit() {
             Ok(()) => Ok(pending),
             Err(error) if self.can_miss_jobs() && is_transient(&error) && self.turn != turn => {
                 self.unconfirmed = Some(pending);
@@ -210,7 +171,7 @@ impl Consumer for SqlConsumer {
             db.rollback();
             self.is_stale = true;
         }
-        if let (Manner::Hasty, Err(error)) = (manner, &mut result) {
+        if let (true, Err(error)) = (is_hasty, &mut result) {
             self.scanner.shortcuts.failed();
             // If it was no fault of the shortcuts, the next turn will meet it again.
             if !error.is::<Unconfirmed>() {
@@ -258,8 +219,9 @@ impl Consumer for SqlConsumer {
         self.worker.queues = queues.join(",");
         self.is_recorded = true;
         self.queue.db.serve_worker()?;
-        self.queue.db.transaction(Access::Write, || {
-            self.queue.write_worker(&self.worker_upsert, &self.worker, &self.worker.jobs, self.turn)
+        let (db, worker) = (&self.queue.db, &self.worker);
+        db.transaction(Access::Write, || {
+            self.queue.write_worker(worker, &worker.jobs, self.turn, |values| db.send(&self.worker_upsert, values))
         })
     }
 

@@ -2,7 +2,9 @@
 
 mod consumer;
 mod frontier;
+mod holdings;
 mod scan;
+mod search;
 mod settle;
 mod shortcuts;
 mod stats;
@@ -10,9 +12,8 @@ mod workers;
 
 use super::books::Books;
 use super::cache::Cache;
-use super::tables::{self, Finder, Table, all_given};
-use super::walk::Walk;
-use super::{Consumer, Job, NewJob, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
+use super::tables::{self, Finder, Table};
+use super::{Consumer, Cursor, Job, NewJob, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Access, Db, Dialect, Param, Row};
 use crate::core::payload::Name;
@@ -21,8 +22,6 @@ use anyhow::Result;
 use std::{rc::Rc, time::Duration};
 
 /// Rows per insert: enough to spread the cost of a statement, few enough to keep it prepared.
-const INSERTED_AT_ONCE: usize = 50;
-
 #[derive(Clone)]
 pub struct SqlQueue {
     db: Db,
@@ -55,44 +54,11 @@ impl SqlQueue {
     }
 
     fn insert(&self, jobs: &[NewJob]) -> Result<()> {
-        // Large payloads go one at a time, to stay under the server's packet limit.
-        let is_bulk =
-            |chunk: &[NewJob]| chunk.len() == INSERTED_AT_ONCE && chunk.iter().all(|job| job.payload.len() < 16 << 10);
-        let (mut sql, mut rows) = (String::new(), 0);
-        for chunk in jobs
-            .chunks(INSERTED_AT_ONCE)
-            .flat_map(|chunk| chunk.chunks(if is_bulk(chunk) { INSERTED_AT_ONCE } else { 1 }))
-        {
-            if std::mem::replace(&mut rows, chunk.len()) != rows {
-                let values: Vec<_> = (0..rows)
-                    .map(|row| {
-                        format!(
-                            "(?{}, ?{}, ?{}, ?{}, ?{})",
-                            row * 5 + 1,
-                            row * 5 + 2,
-                            row * 5 + 3,
-                            row * 5 + 4,
-                            row * 5 + 5
-                        )
-                    })
-                    .collect();
-                sql = format!(
-                    "insert into {} (queue, payload, attempts, available_at, created_at) values {}",
-                    self.jobs.quoted,
-                    values.join(", ")
-                );
-            }
-            let params = chunk.iter().flat_map(|job| {
-                [
-                    Param::Text(&job.queue),
-                    Param::RawText(&job.payload),
-                    Param::Int(job.attempts.into()),
-                    job.available_at.into(),
-                    job.created_at.into(),
-                ]
-            });
-            self.db.send(&sql, &params.collect::<Vec<_>>())?;
-        }
+        let rows = jobs.iter().map(|job| {
+            let (queue, payload) = (Param::Text(&job.queue), Param::RawText(&job.payload));
+            [queue, payload, Param::Int(job.attempts.into()), job.available_at.into(), job.created_at.into()]
+        });
+        self.jobs.send_rows("queue, payload, attempts, available_at, created_at", &rows.collect::<Vec<_>>())?;
         if jobs.is_empty() { Ok(()) } else { self.db.notify() }
     }
 
@@ -144,17 +110,11 @@ impl Queue for SqlQueue {
     }
 
     fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()> {
-        let contains = self.db.dialect().contains("payload", 4);
-        let tests: [(&str, Param); 4] = [
-            ("queue = ?1", search.queue.into()),
-            ("id = ?2", search.id.into()),
-            ("id > ?3", search.after_id.into()),
-            (&contains, search.containing.into()),
-        ];
-        let select = &format!("select {COLUMNS}, payload, queue from {} where {}", self.jobs.quoted, all_given(&tests));
-        let params = &tests.map(|(_, param)| param);
-        Walk { select, params, newest_first: false, limit: search.limit, first_page: 2 }
-            .run(&self.jobs, &mut |row| each(read_job(row, row.text(6).into())))
+        self.each_after(search, None, each)
+    }
+
+    fn cursor<'c>(&'c self, search: Search<'c>, _may_hide: bool) -> Result<Box<dyn Cursor + 'c>> {
+        Ok(Box::new(search::Pages::new(self, search)))
     }
 
     fn settle(&self, settlements: &[Settlement]) -> Result<Settled> {

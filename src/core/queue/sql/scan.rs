@@ -1,6 +1,7 @@
 //! Walks one queue in id order, offering its ready jobs and noting why the others wait.
 
 use super::frontier::{Frontier, Reason, Stretch};
+use super::holdings::Holdings;
 use super::shortcuts::{SMALLEST_PEEK, Shortcuts};
 use super::{COLUMNS, SqlQueue, read_job};
 use crate::core::db::{Dialect, Param};
@@ -33,24 +34,30 @@ pub struct Scanner {
     pub shortcuts: Shortcuts,
 }
 
-pub struct Scan<'a> {
-    pub queue: &'a SqlQueue,
-    pub scanner: &'a mut Scanner,
-    pub intake: &'a mut dyn Intake,
+pub struct Scan<'a, 'h> {
+    queue: &'a SqlQueue,
+    scanner: &'a mut Scanner,
+    intake: &'a mut dyn Intake,
     /// False outside a transaction, where the walk only finds the first job worth one.
     pub is_locked: bool,
+    /// What reserves jobs that were read without a lock. `None` forbids that.
+    pub holdings: Option<&'a mut Holdings<'h>>,
     /// Jobs that this worker holds or has taken in this turn.
-    pub ours: &'a mut HashSet<i64>,
+    ours: HashSet<i64>,
+    reserved: Vec<(i64, u32)>,
+    passed: usize,
+    released_until: Option<i64>,
+}
+
+pub struct Found {
     /// The id and the new attempt of each job to reserve.
     pub reserved: Vec<(i64, u32)>,
-    /// The same for jobs that were read without a lock. `None` forbids that.
-    pub peeked: Option<Vec<(i64, u32)>>,
     pub passed: usize,
-    pub released_until: Option<i64>,
+    pub has_more: bool,
 }
 
 #[derive(PartialEq)]
-pub enum Stop {
+enum Stop {
     /// Nothing more is ready in this queue.
     Empty,
     /// There is more, so queues of lower priority must wait.
@@ -84,8 +91,24 @@ impl Scanner {
     }
 }
 
-impl Scan<'_> {
-    pub fn walk(&mut self, name: &Name, frontier: &mut Frontier) -> Result<Stop> {
+impl<'a> Scan<'a, '_> {
+    pub fn new(queue: &'a SqlQueue, scanner: &'a mut Scanner, intake: &'a mut dyn Intake, ours: HashSet<i64>) -> Self {
+        let (reserved, released_until) = (Vec::new(), None);
+        Self { queue, scanner, intake, is_locked: false, holdings: None, ours, reserved, passed: 0, released_until }
+    }
+
+    pub fn run(mut self, queues: &[Name], frontiers: &mut HashMap<Name, Frontier>) -> Result<Found> {
+        let mut has_more = false;
+        for name in queues {
+            has_more = self.walk(name, frontiers.entry(name.clone()).or_default())? == Stop::More;
+            if has_more {
+                break;
+            }
+        }
+        Ok(Found { reserved: self.reserved, passed: self.passed, has_more })
+    }
+
+    fn walk(&mut self, name: &Name, frontier: &mut Frontier) -> Result<Stop> {
         // Fixed for the walk, so that what it parks is not due again before it ends.
         let now = self.queue.db.now_ms();
         loop {
@@ -107,17 +130,18 @@ impl Scan<'_> {
             if self.intake.room() == 0 || self.is_locked && self.passed >= PASSES_UNDER_LOCK {
                 return Ok(Stop::More);
             }
-            let peeked = self.peek(name, stretch, size, now / 1000)?;
-            let is_peeked = peeked.is_some();
-            let (page, is_last) = match peeked {
-                Some(page) => (page, false),
-                None => self.page(name, stretch, size, now / 1000, self.is_locked)?,
+            let (page, is_last) = match (self.peek(name, stretch, size, now / 1000)?, &mut self.holdings) {
+                (Some(page), Some(holdings)) => holdings.reserve_early(&page).map(|()| (page, false))?,
+                (_, holdings) => {
+                    holdings.as_deref_mut().map_or(Ok(()), Holdings::delete_ended)?;
+                    self.page(name, stretch, size, now / 1000, self.is_locked)?
+                }
             };
             let is_all_later = page.len() == LARGEST_PAGE && page.iter().all(|job| job.available_at > now / 1000);
             self.intake.foresee(&page);
             for job in page {
                 let id = job.id;
-                match self.consider(job, now, is_peeked)? {
+                match self.consider(job, now)? {
                     Step::Next => {}
                     Step::Stop => return Ok(Stop::More),
                     Step::Park(reason @ Reason::Gate(_), until) if stretch.reason.as_ref() == Some(&reason) => {
@@ -145,7 +169,7 @@ impl Scan<'_> {
     }
 
     fn peek(&mut self, name: &Name, stretch: &Stretch, size: usize, now: i64) -> Result<Option<Vec<Job>>> {
-        if self.peeked.is_none() || stretch.reason.is_some() {
+        if self.holdings.is_none() || stretch.reason.is_some() {
             return Ok(None);
         }
         let jobs = self.scanner.shortcuts.take(name, stretch.first, size);
@@ -155,7 +179,8 @@ impl Scan<'_> {
         {
             return Ok(jobs);
         }
-        let (page, _) = self.page(name, stretch, size.max(SMALLEST_PEEK), now, false)?;
+        let (mut page, _) = self.page(name, stretch, size.max(SMALLEST_PEEK), now, false)?;
+        page.retain(|job| !self.ours.contains(&job.id));
         self.scanner.shortcuts.keep(name, stretch.first, page, now);
         Ok(self.scanner.shortcuts.take(name, stretch.first, size))
     }
@@ -210,7 +235,7 @@ impl Scan<'_> {
         Ok((page, is_last))
     }
 
-    fn consider(&mut self, mut job: Job, now: i64, is_peeked: bool) -> Result<Step> {
+    fn consider(&mut self, mut job: Job, now: i64) -> Result<Step> {
         let (id, block) = (job.id, Reason::block(job.id));
         if self.ours.contains(&id) {
             return Ok(Step::Next);
@@ -238,8 +263,7 @@ impl Scan<'_> {
             Answer::Held(Hold::NoHandler) => Step::Park(Reason::NoHandler, i64::MAX),
             Answer::Held(Hold::Gate { name, until }) => Step::Park(Reason::Gate(name), until),
             taken => {
-                let reserved = self.peeked.as_mut().filter(|_| is_peeked).unwrap_or(&mut self.reserved);
-                reserved.extend(matches!(taken, Answer::Reserve).then_some((id, attempt)));
+                self.reserved.extend(matches!(taken, Answer::Reserve).then_some((id, attempt)));
                 self.ours.insert(id);
                 Step::Next
             }

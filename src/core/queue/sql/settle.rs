@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub enum Guard {
     /// This worker reserved them. Reaping a worker zeroes `reserved_at`, and any later claim changes `attempts`.
     Reserved,
-    /// As `Reserved`, but one that is lost fails the transaction, so that no answer need be waited for.
+    /// As `Reserved`, but deleting them is left to `Holdings`, so that no answer need be waited for.
     SurelyReserved,
     /// They were read a moment ago, and any claim since has changed `attempts`.
     Waiting,
@@ -22,7 +22,7 @@ pub enum Guard {
 }
 
 impl Guard {
-    fn test(self) -> &'static str {
+    pub fn test(self) -> &'static str {
         match self {
             Self::Reserved | Self::SurelyReserved => " and attempts = ?3 and reserved_at > 0",
             Self::Waiting | Self::Locked => " and attempts = ?3",
@@ -45,14 +45,8 @@ impl Applied {
 }
 
 impl SqlQueue {
-    /// Runs `sql` with `{ids}` replaced by a test for these ids, in order, which takes `?1` and `?2`.
-    pub(super) fn for_ids<T>(
-        &self,
-        sql: &str,
-        ids: &[i64],
-        rest: &[Param],
-        run: impl FnOnce(&str, &[Param]) -> Result<T>,
-    ) -> Result<T> {
+    /// `sql` with `{ids}` replaced by a test for these ids, in order, which takes `?1` and `?2`.
+    pub(super) fn with_ids<'p>(&self, sql: &str, ids: &'p [i64], rest: &[Param<'p>]) -> (String, Vec<Param<'p>>) {
         let (first, last) = (ids[0], ids[ids.len() - 1]);
         let (test, params) = match ids.len() {
             1 => ("id = ?1".into(), [first.into(), Param::Null]),
@@ -62,7 +56,18 @@ impl SqlQueue {
             }
             _ => (self.db.dialect().is_in("id", 1), [Param::Ints(ids), Param::Null]),
         };
-        run(&sql.replace("{ids}", &test), &[&params, rest].concat())
+        (sql.replace("{ids}", &test), [&params, rest].concat())
+    }
+
+    pub(super) fn send_for_ids(&self, sql: &str, ids: &[i64], rest: &[Param]) -> Result<()> {
+        let (sql, params) = self.with_ids(sql, ids, rest);
+        self.db.send(&sql, &params)
+    }
+
+    /// The ids that `sql` yields for these ids and this many attempts.
+    fn ids_among(&self, sql: &str, ids: &[i64], attempts: u32) -> Result<Vec<i64>> {
+        let (sql, params) = self.with_ids(sql, ids, &[Param::Int(attempts.into())]);
+        self.db.rows(&sql, &params, |row| row.int(0))
     }
 
     /// The ids among these that `guard` still finds with this many attempts, now locked.
@@ -73,9 +78,7 @@ impl SqlQueue {
             guard.test(),
             self.db.dialect().for_update()
         );
-        self.for_ids(&sql, ids, &[Param::Int(attempts.into())], |sql, params| {
-            self.db.rows(sql, params, |row| row.int(0))
-        })
+        self.ids_among(&sql, ids, attempts)
     }
 
     /// In the open transaction.
@@ -115,16 +118,15 @@ impl SqlQueue {
     fn remove(&self, settlements: &[Settlement], guard: Guard) -> Result<Vec<i64>> {
         let mut lost = Vec::new();
         for stays in [false, true] {
-            let jobs = settlements.iter().filter(|it| matches!(it.end, End::PutBack { .. }) == stays);
+            if let (true, Guard::Locked) | (false, Guard::SurelyReserved) = (stays, guard) {
+                continue;
+            }
+            let jobs = settlements.iter().filter(|it| it.keeps_row() == stays);
             // Rows that are locked need no guard, and so go in one statement.
             for (attempts, ids) in
                 by_attempts(jobs.map(|it| (it.job.id, if guard == Guard::Locked { 0 } else { it.job.attempts })))
             {
-                let held = match (stays, guard) {
-                    (true, Guard::Locked) => continue,
-                    (true, _) => self.still_held(&ids, attempts, guard)?,
-                    (false, _) => self.delete_held(&ids, attempts, guard)?,
-                };
+                let held = if stays { Self::still_held } else { Self::delete_held }(self, &ids, attempts, guard)?;
                 lost.extend(ids.into_iter().filter(|id| held.binary_search(id).is_err()));
             }
         }
@@ -132,60 +134,45 @@ impl SqlQueue {
         Ok(lost)
     }
 
-    /// Like `still_held`, but deletes those that it finds.
-    fn delete_held(&self, ids: &[i64], attempts: u32, guard: Guard) -> Result<Vec<i64>> {
-        let (db, attempts_param) = (&self.db, [Param::Int(attempts.into())]);
+    pub(super) fn deletion(&self, ids: &[i64]) -> String {
         let table = &self.jobs.quoted;
-        let delete = match db.dialect() {
+        match self.db.dialect() {
             // Only this form takes an index, and MariaDB obeys only if the statement reads a column outside it.
             dialect @ Dialect::Mysql if ids.len() > 1 => {
                 format!("delete {table} from {} where {{ids}} and attempts = attempts", dialect.by_key(table))
             }
             _ => format!("delete from {table} where {{ids}}"),
-        };
+        }
+    }
+
+    /// Like `still_held`, but deletes those that it finds.
+    fn delete_held(&self, ids: &[i64], attempts: u32, guard: Guard) -> Result<Vec<i64>> {
+        let delete = self.deletion(ids);
         let held = match (guard, ids) {
             (Guard::Locked, _) => ids.to_vec(),
-            (Guard::SurelyReserved, _) => {
-                return self.insist(&(delete + guard.test()), ids, &attempts_param).map(|()| ids.to_vec());
-            }
             (_, [_]) => {
-                let count = self
-                    .for_ids(&(delete + guard.test()), ids, &attempts_param, |sql, params| db.execute(sql, params))?;
-                return Ok(ids[..count as usize].to_vec());
+                let (sql, params) = self.with_ids(&(delete + guard.test()), ids, &[Param::Int(attempts.into())]);
+                return Ok(ids[..self.db.execute(&sql, &params)? as usize].to_vec());
             }
             // MySQL lacks `returning`, and on SQLite it is slower than a select.
-            _ if db.dialect() == Dialect::Postgres => {
-                let sql = delete + guard.test() + " returning id";
-                let mut held =
-                    self.for_ids(&sql, ids, &attempts_param, |sql, params| db.rows(sql, params, |row| row.int(0)))?;
+            _ if self.db.dialect() == Dialect::Postgres => {
+                let mut held = self.ids_among(&(delete + guard.test() + " returning id"), ids, attempts)?;
                 held.sort_unstable();
                 return Ok(held);
             }
             _ => self.still_held(ids, attempts, guard)?,
         };
         if !held.is_empty() {
-            self.for_ids(&delete, &held, &[], |sql, params| db.send(sql, params))?;
+            self.send_for_ids(&delete, &held, &[])?;
         }
         Ok(held)
     }
 
-    /// `jobs` holds each id with its new count of attempts. Those that were read unlocked must still be as they were.
-    pub(super) fn reserve(&self, jobs: &[(i64, u32)], are_locked: bool) -> Result<()> {
-        let (db, now) = (&self.db, self.db.now());
-        let table = db.dialect().by_key(&self.jobs.quoted);
+    /// A statement for `with_ids` that reserves jobs, and the date that it takes as `?3`.
+    pub(super) fn reservation(&self) -> (String, Param<'static>) {
+        let table = self.db.dialect().by_key(&self.jobs.quoted);
         let update = format!("update {table} set reserved_at = ?3, attempts = attempts + 1 where {{ids}}");
-        let date = Param::Int(now + RESERVATION_LEAD);
-        for (attempts, ids) in
-            by_attempts(jobs.iter().map(|(id, attempts)| (*id, if are_locked { 0 } else { *attempts })))
-        {
-            if are_locked {
-                self.for_ids(&update, &ids, &[date], |sql, params| db.send(sql, params))?;
-            } else {
-                let update = format!("{update} and reserved_at is null and attempts = ?4 and available_at <= ?5");
-                self.insist(&update, &ids, &[date, Param::Int((attempts - 1).into()), now.into()])?;
-            }
-        }
-        Ok(())
+        (update, Param::Int(self.db.now() + RESERVATION_LEAD))
     }
 
     pub(super) fn after_commit(&self, applied: Applied) -> Settled {

@@ -5,7 +5,7 @@
 //! trip. After any failure, the worker takes the long way for a while.
 
 use super::SqlQueue;
-use crate::core::db::{Dialect, Param};
+use crate::core::db::Dialect;
 use crate::core::payload::Name;
 use crate::core::queue::Job;
 use anyhow::Result;
@@ -89,19 +89,5 @@ impl Shortcuts {
         if self.peeked.len() < SMALLEST_PEEK / 8 {
             self.peek_from = Instant::now() + FRESH_FOR;
         }
-    }
-}
-
-impl SqlQueue {
-    /// Like `for_ids` with `send`, for a change that fails the transaction unless it finds every one of `ids`.
-    pub(super) fn insist(&self, change: &str, ids: &[i64], rest: &[Param]) -> Result<()> {
-        let sql = format!(
-            "with changed as ({change} returning 1) select cast(case count(*) when ?{} then '0' \
-             else 'a job has changed, so claimtag will repeat this transaction' end as integer) from changed",
-            rest.len() + 3
-        );
-        self.for_ids(&sql, ids, &[rest, &[Param::Int(ids.len() as i64)]].concat(), |sql, params| {
-            self.db.send(sql, params)
-        })
     }
 }

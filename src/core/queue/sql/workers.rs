@@ -57,7 +57,14 @@ impl SqlQueue {
         format!("update {} set queues = ?8, seen_at = ?9, turn = ?10, jobs = ?11 where id = ?1", self.workers.quoted)
     }
 
-    pub(super) fn write_worker(&self, sql: &str, worker: &WorkerRecord, jobs: &[(i64, u32)], turn: i64) -> Result<()> {
+    /// Hands `send` the values for either statement.
+    pub(super) fn write_worker(
+        &self,
+        worker: &WorkerRecord,
+        jobs: &[(i64, u32)],
+        turn: i64,
+        send: impl FnOnce(&[Param]) -> Result<()>,
+    ) -> Result<()> {
         let WorkerRecord { id, name, host, pid, slots, started_at, queues, .. } = worker;
         let jobs = write_runs(jobs);
         let texts = [id, &self.jobs.name, name, host].map(Param::from);
@@ -70,7 +77,7 @@ impl SqlQueue {
             turn.into(),
             (&jobs).into(),
         ];
-        self.db.send(sql, &[&texts[..], &rest].concat())
+        send(&[&texts[..], &rest].concat())
     }
 
     pub(super) fn last_turn(&self, worker: &str) -> Result<Option<i64>> {
@@ -114,7 +121,7 @@ impl SqlQueue {
             if !held.is_empty() {
                 let table = self.db.dialect().by_key(&self.jobs.quoted);
                 let sql = format!("update {table} set reserved_at = ?3 where {{ids}}");
-                self.for_ids(&sql, &held, &[time.into()], |sql, params| self.db.send(sql, params))?;
+                self.send_for_ids(&sql, &held, &[time.into()])?;
             }
             lost.extend(ids.into_iter().filter(|id| held.binary_search(id).is_err()));
         }

@@ -74,9 +74,14 @@ impl Pool {
         self.free_slots() < self.slots
     }
 
-    /// Whether one server is at work, and answered its last job almost at once.
+    /// Whether the last job was a server's, which answered almost at once.
+    pub fn was_quick(&self) -> bool {
+        self.last_answer_took < QUICK
+    }
+
+    /// Whether one server is at work, and is likely to answer almost at once.
     pub fn is_quick(&self) -> bool {
-        self.last_answer_took < QUICK && self.slots - self.free_slots() == 1
+        self.was_quick() && self.slots - self.free_slots() == 1
     }
 
     /// Takes servers whose script has been edited out of service.

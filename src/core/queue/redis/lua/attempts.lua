@@ -36,8 +36,8 @@ end
 local function split_at_attempts(payload, worker, serial)
   -- Where Laravel and we put them.
   local start = payload:find(',"id":"', -100, true)
-  local first, digits, rest = payload:match('^,"id":"%w+","attempts":()(%d+)([^{}]*})$', start or -1)
-  if first then return tonumber(digits), payload:sub(1, first - 1), rest, true end
+  local first, count, rest = payload:match('^,"id":"%w+","attempts":()(%d+)([^{}]*})$', start or -1)
+  if first then return tonumber(count), payload:sub(1, first - 1), rest, true end
 
   local spans, close = outline(payload)
   if not spans then return 0 end
@@ -50,7 +50,8 @@ local function split_at_attempts(payload, worker, serial)
   return attempts, payload:sub(1, span[1] - 1), (id == '' and '' or ',' .. id:sub(1, -2)) .. payload:sub(span[2] + 1)
 end
 
+-- The copy to reserve, whether the payload had an `id`, and its attempts so far.
 local function count_attempt(payload, worker, serial)
   local attempts, before, after, had_id = split_at_attempts(payload, worker, serial)
-  return before and before .. string.format('%d', math.min(attempts + 1, 2147483647)) .. after or payload, had_id
+  return before and before .. digits(math.min(attempts + 1, 2147483647)) .. after or payload, had_id, attempts
 end

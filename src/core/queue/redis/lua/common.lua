@@ -10,7 +10,9 @@ local function remaining() return function() if cursor < #ARGV then return take(
 local prefix = take()
 local time = call('time')
 local now, now_ms = tonumber(time[1]), time[1] * 1000 + math.floor(time[2] / 1000)
-local CHUNK, DAY = 1000, 86400
+local CHUNK, CHUNK_BYTES, DAY = 1000, 4 * 2 ^ 20, 86400
+-- Redis takes longer to turn a number into text than to run most commands.
+local function digits(number) return string.format('%d', number) end
 
 -- Laravel's keys.
 local function ready(queue) return prefix .. 'queues:' .. queue end
@@ -80,6 +82,15 @@ local function read_worker(worker)
 end
 
 local function write_worker(worker, record) call('hset', workers, worker, time[1] .. ' ' .. record) end
+
+-- Past `maxmemory`, Redis refuses a script only if its first write needs memory. Work is what frees some, so it goes on.
+local function go_on_when_full() call('hdel', workers, '') end
+
+local function is_given_up(worker, number)
+  return tonumber(number) <= tonumber((call('get', last_call(worker)) or '0'):match('%d+'))
+end
+
+local function note_call(worker, number, lost) call('set', last_call(worker), number .. ' ' .. lost, 'ex', '86400') end
 
 local function unlock(key, owner)
   if owner == '' or call('get', key) == owner then call('del', key) end

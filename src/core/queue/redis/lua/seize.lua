@@ -1,10 +1,11 @@
 -- Reserves waiting jobs for a command that means to end them, and returns the tickets of those that it cannot find.
 -- Redis serves nobody else meanwhile, and reaches a place in a list only by walking to it, so the jobs share few walks.
 local worker, span = take(), take_number()
-local GONE, PAGE_BYTES = 'claimtag:gone:' .. worker, 4 * 2 ^ 20
+local GONE = 'claimtag:gone:' .. worker
 -- Reading one entry here costs about as much as Redis walking past this many.
 local READING_COST = 8
 
+go_on_when_full()
 local jobs, hunts = {}, {}
 for ticket in remaining() do
   local was_reserved, payload, _, queue = take() == '1', take(), read_ticket(ticket)
@@ -32,7 +33,7 @@ local function sweep(hunt, list, at, is_thorough)
       end
     end
     if #page < size then break end
-    at, size = at + size, math.min(2 * size, CHUNK, math.ceil(PAGE_BYTES / largest))
+    at, size = at + size, math.min(2 * size, CHUNK, math.ceil(CHUNK_BYTES / largest))
   end
   if count > 0 then
     call('lrem', list, count, GONE)

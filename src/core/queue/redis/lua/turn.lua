@@ -2,12 +2,11 @@
 -- reserved, and what waits in each queue that it emptied.
 local worker, number, record, retry_after, lead = take(), take(), take(), take_number(), take_number()
 local lost, jobs, outlooks, ends, is_ours, has_changed = {}, {}, {}, 0, true, false
-local taken, taken_bytes, MOST_BYTES = 0, 0, 4 * 2 ^ 20
+local taken, taken_bytes = 0, 0
 
-if tonumber(number) <= tonumber((call('get', last_call(worker)) or '0'):match('%d+')) then
-  return redis.error_reply('ERR this call was given up')
-end
+if is_given_up(worker, number) then return redis.error_reply('ERR this call was given up') end
 
+go_on_when_full()
 local holding = held(worker)
 
 -- Whether the worker still had each of these jobs. One that was seized may have shared its copy with a twin.
@@ -23,17 +22,14 @@ local function let_go(tickets)
   return copies
 end
 
--- Turning a number into text costs as much as a command does.
-local CHUNK_TEXT = '1000'
-
 local function migrate(queue)
-  local due = call('zrangebyscore', delayed(queue), '-inf', time[1], 'limit', '0', CHUNK_TEXT)
+  local due = call('zrangebyscore', delayed(queue), '-inf', time[1], 'limit', '0', digits(CHUNK))
   if #due > 0 then
     call('rpush', ready(queue), unpack(due))
     call('zremrangebyrank', delayed(queue), 0, #due - 1)
     announce(queue, #due)
   end
-  local expired = call('zrangebyscore', reserved(queue), '-inf', time[1], 'withscores', 'limit', '0', CHUNK_TEXT)
+  local expired = call('zrangebyscore', reserved(queue), '-inf', time[1], 'withscores', 'limit', '0', digits(CHUNK))
   if #expired == 0 then return end
   -- A job of one of our workers is free only once that worker has been reaped, however old its reservation.
   local owned = {}
@@ -48,34 +44,35 @@ end
 -- Reserves from the head of one list until `room` is full. Returns 'more', 'empty' or 'blocked'.
 local function reserve(queue, gate, room, unwanted)
   local list, set = gate == '' and ready(queue) or gated(queue, gate), reserved(queue)
-  local has_marks, expiry = call('exists', crashed(queue)) == 1, string.format('%d', now + lead + retry_after)
-  local entries, count, state = {}, 0, nil
+  local expiry, entries, count, has_marks, state = digits(now + lead + retry_after), {}, 0, nil, nil
   while not state do
     -- In growing pages, so that little is read where the head is blocked or the payloads are large.
-    local size = math.min(room - taken + 1, 3 * count + 2)
-    local page = call('lrange', list, count, count + size - 1)
+    local size = math.max(math.min(room - taken, 3 * count + 2), 1)
+    local page = call('lrange', list, digits(count), digits(count + size - 1))
     for _, payload in ipairs(page) do
-      local hash = (has_marks or next(unwanted)) and redis.sha1hex(payload)
-      state = unwanted[hash] and 'blocked' or (taken >= room or taken_bytes > MOST_BYTES) and 'more'
+      state = next(unwanted) and unwanted[redis.sha1hex(payload)] and 'blocked'
+        or (taken >= room or taken_bytes > CHUNK_BYTES) and 'more'
       if state then break end
-      local serial = number .. '.' .. string.format('%d', taken)
-      local copy, had_id = count_attempt(payload, worker, serial)
+      local serial = number .. '.' .. digits(taken)
+      local copy, had_id, attempts = count_attempt(payload, worker, serial)
       state = call('zadd', set, 'nx', expiry, copy) == 0 and 'blocked'
       if state then break end
-      local mark = has_marks and call('hget', crashed(queue), hash)
+      if attempts > 0 and has_marks == nil then has_marks = call('exists', crashed(queue)) == 1 end
+      local hash = has_marks and redis.sha1hex(payload)
+      local mark = hash and call('hget', crashed(queue), hash)
       if mark then call('hdel', crashed(queue), hash) end
       local ticket = serial .. ' ' .. (mark or '-') .. ' ' .. queue
       count, taken, taken_bytes = count + 1, taken + 1, taken_bytes + #payload
       entries[2 * count - 1], entries[2 * count] = ticket, copy
       jobs[taken] = { ticket, gate, payload, not had_id and copy }
     end
-    state = state or #page < size and 'empty'
+    state = state or #page < size and 'empty' or taken >= room and 'more'
   end
   if count > 0 then
     has_changed = true
     call('hset', holding, unpack(entries))
-    call('ltrim', list, count, '-1')
-    if gate == '' then call('ltrim', notify(queue), count, '-1') end
+    call('ltrim', list, digits(count), '-1')
+    if gate == '' then call('ltrim', notify(queue), digits(count), '-1') end
   end
   return state
 end
@@ -176,6 +173,6 @@ end
 
 if has_changed and record ~= '' then
   write_worker(worker, record)
-  call('set', last_call(worker), number .. ' ' .. table.concat(lost, ' '), 'ex', DAY)
+  note_call(worker, number, table.concat(lost, ' '))
 end
 return { lost, jobs, outlooks }
