@@ -1,6 +1,6 @@
 //! Reads the SQL of a job file, which will run on a connection and in a transaction that other jobs share.
 
-use crate::core::db::{Dialect, Placeholder, replace_placeholders};
+use crate::core::db::{Dialect, Placeholder, replace_placeholders, tokens};
 use crate::core::project::names;
 use anyhow::{Result, bail};
 
@@ -29,13 +29,26 @@ pub fn refuse_lasting_effects(statement: &str) -> Result<()> {
             bail!("`sql` runs inside a transaction already: remove `{first}`")
         }
         ("pragma", name) if HARMLESS_PRAGMAS.contains(&name) => Ok(()),
-        ("set", name) if name.starts_with('@') && !name.starts_with("@@") => Ok(()),
+        ("set", name) if is_users_variable(name) && later_targets(statement).all(is_users_variable) => Ok(()),
         ("set", "constraints" | "statement") => Ok(()),
         ("attach" | "detach" | "pragma" | "set" | "reset" | "use" | "discard", _) => {
             bail!("`{first}` would change the connection for every other job: remove it, or use a `run` handler")
         }
         _ => Ok(()),
     }
+}
+
+fn is_users_variable(text: &str) -> bool {
+    text.starts_with('@') && !text.starts_with("@@")
+}
+
+/// What follows each comma between the assignments of MySQL's `set`.
+fn later_targets(statement: &str) -> impl Iterator<Item = &str> {
+    let (mut depth, mut end) = (0, 0);
+    tokens(statement, Dialect::Mysql).filter_map(move |(token, _)| {
+        (depth, end) = (depth + i32::from(token == "(") - i32::from(token == ")"), end + token.len());
+        (token == "," && depth == 0).then(|| without_comments(&statement[end..]))
+    })
 }
 
 /// With its parameters numbered, and their names as `names::variable` spells them.
