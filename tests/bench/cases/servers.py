@@ -10,6 +10,7 @@ from harness.databases import Server, mysql_server, postgres_server, redis_serve
 from harness.project import fresh_drain_rate, new_project
 from harness.results import OURS, RATE, Peer, Result, at_least, fastest, versus
 from harness.workload import SERVE, Job, serve_prefetching
+from peers import bare_claims
 from peers.bullmq import Bullmq
 from peers.graphile import Graphile
 
@@ -18,8 +19,6 @@ BATCHED_JOBS = 100_000
 # BullMQ takes three times as long over a job as graphile-worker does.
 REDIS_BATCHED_JOBS = 50_000
 WAVE = 10_000
-BARE_WRITE = "one bare durable write"
-SINGLY = {"one at a time": SERVE}
 PREFETCHING = {f"`prefetch = {prefetch}`": serve_prefetching(prefetch) for prefetch in (256, 1024)}
 
 AnyServer = TypeVar("AnyServer", bound=Server)
@@ -35,8 +34,15 @@ def drain_rate(bench: Bench, server: Server, job: Job, jobs: int) -> float:
         return fresh_drain_rate(bench, job, jobs, store=store)
 
 
-def best_against_best(bench: Bench, server: Server, jobs: int, handlers: dict[str, Job], theirs: Sides) -> Result:
-    ours = {name: partial(drain_rate, bench, server, job, jobs) for name, job in handlers.items()}
+def one_at_a_time(bench: Bench, server: Server, jobs: int, theirs: Sides) -> Iterator[Result]:
+    rates = bench.medians({OURS: partial(drain_rate, bench, server, SERVE, jobs), **theirs}, repeats=3)
+    for peer in theirs:
+        target = None if peer == bare_claims.NAME else at_least(2)
+        yield versus(f"{server.name}: Python `serve`, one at a time", RATE, rates, peer, target)
+
+
+def best_against_best(bench: Bench, server: Server, jobs: int, theirs: Sides) -> Result:
+    ours = {name: partial(drain_rate, bench, server, job, jobs) for name, job in PREFETCHING.items()}
     rates = bench.medians({**ours, **theirs})
     handler, peer = fastest(rates, ours), fastest(rates, theirs)
     return Result(
@@ -45,40 +51,35 @@ def best_against_best(bench: Bench, server: Server, jobs: int, handlers: dict[st
 
 
 def postgres_single(bench: Bench) -> Iterator[Result]:
-    """One job at a time on PostgreSQL, against graphile-worker."""
+    """One job at a time on PostgreSQL, against graphile-worker and against the server's limit."""
     server, jobs = noted(bench, postgres_server()), bench.scaled(SINGLE_JOBS)
-    theirs = {"graphile-worker": partial(Graphile(bench, server).drain_rate, jobs)}
-    yield best_against_best(bench, server, jobs, SINGLY, theirs)
+    theirs: Sides = {
+        "graphile-worker": partial(Graphile(bench, server).drain_rate, jobs),
+        bare_claims.NAME: partial(bare_claims.postgres_rate, bench, server, jobs),
+    }
+    return one_at_a_time(bench, server, jobs, theirs)
 
 
 def postgres_batched(bench: Bench) -> Iterator[Result]:
     """`prefetch` on PostgreSQL, against graphile-worker's best batching."""
     server, jobs = noted(bench, postgres_server()), bench.scaled(BATCHED_JOBS)
-    yield best_against_best(bench, server, jobs, PREFETCHING, Graphile(bench, server).batched_drains(jobs))
+    yield best_against_best(bench, server, jobs, Graphile(bench, server).batched_drains(jobs))
 
 
 def redis_single(bench: Bench) -> Iterator[Result]:
-    """One job at a time on Redis, against BullMQ and against a client that does nothing but write."""
+    """One job at a time on Redis, against BullMQ and against the server's limit."""
     server, jobs = noted(bench, redis_server()), bench.scaled(SINGLE_JOBS)
-
-    def push_rate() -> float:
-        with server.throwaway() as store:
-            return store.push_rate(jobs)
-
-    sides: Sides = {
-        OURS: partial(drain_rate, bench, server, SERVE, jobs),
+    theirs: Sides = {
         "BullMQ": partial(Bullmq(bench, server).drain_rate, jobs),
-        BARE_WRITE: push_rate,
+        bare_claims.NAME: partial(bare_claims.redis_rate, bench, server, jobs),
     }
-    rates = bench.medians(sides)
-    for peer, target in {"BullMQ": at_least(2), BARE_WRITE: None}.items():
-        yield versus("Redis: Python `serve`, one at a time", RATE, rates, peer, target)
+    return one_at_a_time(bench, server, jobs, theirs)
 
 
 def redis_batched(bench: Bench) -> Iterator[Result]:
     """`prefetch` on Redis, against BullMQ's best concurrency."""
     server, jobs = noted(bench, redis_server()), bench.scaled(REDIS_BATCHED_JOBS)
-    yield best_against_best(bench, server, jobs, PREFETCHING, Bullmq(bench, server).batched_drains(jobs))
+    yield best_against_best(bench, server, jobs, Bullmq(bench, server).batched_drains(jobs))
 
 
 def behind_delayed(bench: Bench, server: Server) -> Iterator[Result]:

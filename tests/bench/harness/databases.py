@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 from urllib.parse import unquote, urlsplit
 
 from harness import debian
-from harness.errors import BenchError, expect
+from harness.errors import BenchError
 from harness.process import Command, output
 
 
@@ -118,12 +118,11 @@ class Redis:
         password = {"REDISCLI_AUTH": self._password} if self._password else {}
         return output([*self._client("redis-cli", "-n"), "-e", *arguments], env=password)
 
-    def push_rate(self, pushes: int) -> float:
-        """Bare writes a second, each awaited: the most that any client can do one job at a time."""
-        key, password = f"{self.prefix}pushed", ["-a", self._password] if self._password else []
+    def rate(self, times: int, *command: str) -> float:
+        """How often a second one client can run this command, awaiting each answer."""
+        password = ["-a", self._password] if self._password else []
         client = [*self._client("redis-benchmark", "--dbnum"), *password]
-        table = output([*client, "--csv", "-c", 1, "-n", pushes, "rpush", key, "x"])
-        expect("pushes", int(self.call("llen", key)), pushes)
+        table = output([*client, "--csv", "-c", 1, "-n", times, *command])
         return float(table.splitlines()[-1].split('","')[1])
 
     @property
