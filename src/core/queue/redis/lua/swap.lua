@@ -6,7 +6,10 @@ local jobs, ended_copy = call('lrange', list, '0', '1'), call('hget', holding, e
 if not jobs[1] or not ended_copy or call('exists', gates(queue)) == 1 or is_given_up(worker, number) then return end
 
 local copy, had_id, attempts = count_attempt(jobs[1])
-if not had_id or attempts > 0 or call('zrem', set, ended_copy) == 0 then return end
+local rank = had_id and attempts == 0 and call('zrank', set, ended_copy)
+if not rank then return end
+-- Unlike `zrem`, this keeps the payload out of the log that Redis must sync.
+call('zremrangebyrank', set, digits(rank), digits(rank))
 local expiry = digits(now + span)
 if call('zadd', set, 'nx', expiry, copy) == 0 then
   -- The next job has a twin that is running.
