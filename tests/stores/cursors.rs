@@ -3,7 +3,7 @@
 use crate::support::*;
 use crate::worker::Worker;
 use ::redis::Commands;
-use claimtag::core::queue::{Cursor, End, Search, Store};
+use claimtag::core::queue::{Cursor, End, Purpose, Search, Store};
 
 on_stores!(every_job_is_shown_once_to_a_reader_that_ends_none, chosen_jobs_are_ended_wherever_they_wait);
 
@@ -15,7 +15,13 @@ mod lists {
         what_a_killed_command_left_aside_is_handed_back_by_the_next,
         jobs_stay_in_sight_of_artisan_unless_they_may_be_hidden,
         a_job_that_is_put_back_elsewhere_is_found_again,
+        jobs_that_workers_move_between_pages_are_not_missed,
+        a_job_that_is_set_aside_during_a_search_is_found,
     );
+}
+
+fn sweep(store: &Store, may_hide: bool) -> Box<dyn Cursor + '_> {
+    store.queue.cursor(Search::default(), Purpose::Ending { may_hide }).unwrap()
 }
 
 /// Ends the next page of jobs named `doomed…`, running `meddle` once it has read them. Returns whether more may follow.
@@ -44,7 +50,7 @@ fn backlog(site: &Site) -> Store {
 fn every_job_is_shown_once_to_a_reader_that_ends_none(site: &Site) {
     let store = site.with_many(&numbered("job", 700));
     push(&store, numbered("later", 100).iter().map(|name| new_job(&store, "other", name, 600)));
-    let (mut cursor, mut shown) = (store.queue.cursor(Search::default(), false).unwrap(), Vec::new());
+    let (mut cursor, mut shown) = (store.queue.cursor(Search::default(), Purpose::Reading).unwrap(), Vec::new());
     while cursor.read(&mut |job| !shown.push_mut(name(&job)).is_empty()).unwrap() {}
     assert_eq!((shown.len(), shown), (800, names(&all(&store))));
 }
@@ -53,7 +59,7 @@ fn chosen_jobs_are_ended_wherever_they_wait(site: &Site) {
     let mixed = (1..=6000).flat_map(|number| [format!("doomed-m{number}"), format!("mixed-{number}")]).collect();
     let store = site.with_many(&[numbered("early", 5000), numbered("doomed", 700), mixed].concat());
     push(&store, numbered("doomed-later", 20).iter().map(|name| new_job(&store, "default", name, 600)));
-    let mut cursor = store.queue.cursor(Search::default(), true).unwrap();
+    let mut cursor = sweep(&store, true);
     while end_page(&store, &mut *cursor, || ()) {}
     assert_eq!(names(&all(&store)), [numbered("early", 5000), numbered("mixed", 6000)].concat());
     if site.kind == "redis" {
@@ -64,7 +70,7 @@ fn chosen_jobs_are_ended_wherever_they_wait(site: &Site) {
 
 fn workers_keep_their_order_while_jobs_are_aside(site: &Site) {
     let store = backlog(site);
-    let mut cursor = store.queue.cursor(Search::default(), true).unwrap();
+    let mut cursor = sweep(&store, true);
     while in_laravels_list(site) > 5000 {
         assert!(end_page(&store, &mut *cursor, || ()), "no job was set aside");
     }
@@ -80,7 +86,7 @@ fn workers_keep_their_order_while_jobs_are_aside(site: &Site) {
 
 fn what_a_killed_command_left_aside_is_handed_back_by_the_next(site: &Site) {
     let store = backlog(site);
-    let mut cursor = store.queue.cursor(Search::default(), true).unwrap();
+    let mut cursor = sweep(&store, true);
     while in_laravels_list(site) > 5000 {
         assert!(end_page(&store, &mut *cursor, || ()), "no job was set aside");
     }
@@ -92,14 +98,14 @@ fn what_a_killed_command_left_aside_is_handed_back_by_the_next(site: &Site) {
 
 fn jobs_stay_in_sight_of_artisan_unless_they_may_be_hidden(site: &Site) {
     let store = backlog(site);
-    let mut cursor = store.queue.cursor(Search::default(), false).unwrap();
+    let mut cursor = sweep(&store, false);
     while end_page(&store, &mut *cursor, || assert!(in_laravels_list(site) >= 5010)) {}
     assert_eq!(in_laravels_list(site), 5010);
 }
 
 fn a_job_that_is_put_back_elsewhere_is_found_again(site: &Site) {
     let store = site.with_jobs(&["doomed", "kept"]);
-    let (mut cursor, mut worker) = (store.queue.cursor(Search::default(), true).unwrap(), Worker::new(&store, false));
+    let (mut cursor, mut worker) = (sweep(&store, true), Worker::new(&store, false));
     let retry = || {
         let end = End::Requeue { delay: 600, attempts: 1, keep_created_at: false };
         let job = worker.take(1).remove(0);
@@ -109,4 +115,35 @@ fn a_job_that_is_put_back_elsewhere_is_found_again(site: &Site) {
     assert_eq!(names(&all(&store)), ["kept", "doomed"]);
     while end_page(&store, &mut *cursor, || ()) {}
     assert_eq!(names(&all(&store)), ["kept"]);
+}
+
+fn jobs_that_workers_move_between_pages_are_not_missed(site: &Site) {
+    let store = site.with_many(&[numbered("kept", 2000), numbered("doomed", 900)].concat());
+    push(&store, numbered("doomed-later", 900).iter().map(|name| new_job(&store, "default", name, 600)));
+    let (mut cursor, mut redis) = (sweep(&store, true), site.redis());
+    let [list, delayed] = ["", ":delayed"].map(|suffix| format!("{}_queues:default{suffix}", site.name));
+    // As workers do: some jobs leave the head, and some fall due.
+    let mut work = || {
+        redis.ltrim::<_, ()>(&list, 40, -1).unwrap();
+        let due: Vec<(String, f64)> = redis.zpopmax(&delayed, 5).unwrap();
+        due.into_iter().for_each(|(payload, _)| redis.rpush(&list, payload).unwrap());
+    };
+    while end_page(&store, &mut *cursor, || ()) {
+        work();
+    }
+    assert_eq!(names(&all(&store)).iter().find(|name| name.starts_with("doomed")), None);
+}
+
+fn a_job_that_is_set_aside_during_a_search_is_found(site: &Site) {
+    let (store, other) = (backlog(site), site.open());
+    let (mut cursor, mut found) = (sweep(&other, true), Vec::new());
+    let mut note = |job| {
+        while in_laravels_list(site) > 5000 {
+            end_page(&other, &mut *cursor, || ());
+        }
+        found.push(name(&job));
+        Ok(true)
+    };
+    store.queue.each(&Search { containing: Some("early"), ..Search::default() }, &mut note).unwrap();
+    assert!(found.ends_with(&numbered("early", 5000)));
 }

@@ -178,11 +178,11 @@ fn mistakes_in_the_statement_are_named() {
         ("set @a = f(1, 2), /* and */ session sql_mode = 0", "`set` would change the connection"),
         ("set @a = 1, @@sql_mode = 0", "`set` would change the connection"),
         // Allowed, and so read on.
-        ("set @a = f(1, 2), @b = \", c\"", "would get no value"),
+        ("set @a = f(1, 2), # note\n @b = \", c\"", "would get no value"),
         ("selct 1", "syntax error"),
     ] {
         let site = Site::new("sqlite");
-        site.job("Job", &format!("sql = '{statement}'")).dispatch("Job");
+        site.job("Job", &format!("sql = '''{statement}'''")).dispatch("Job");
         site.run("queue:work --drain").exits(1).says(&[error]);
     }
 }

@@ -8,7 +8,7 @@ use crate::core::clock::{self, Seconds};
 use crate::core::manage::{Reader, State, report_workers};
 use crate::core::payload::{Envelope, Name};
 use crate::core::project::{JobFile, Lookup, Project};
-use crate::core::queue::{Job, Search, Store, WorkerRecord};
+use crate::core::queue::{Job, Purpose, Search, Store, WorkerRecord};
 use anyhow::Result;
 use foldhash::HashSet;
 use indexmap::IndexMap;
@@ -104,7 +104,7 @@ pub fn live_and_gone_workers(store: &Store) -> Result<(Vec<WorkerRecord>, Vec<Wo
 
 /// `each` may use the database, and no read stays open for long enough to hold up a writer.
 fn each_page(store: &Store, mut each: impl FnMut(&[Job])) -> Result<()> {
-    let (mut cursor, mut has_more) = (store.queue.cursor(Search::default(), false)?, true);
+    let (mut cursor, mut has_more) = (store.queue.cursor(Search::default(), Purpose::Reading)?, true);
     while has_more {
         let mut jobs = Vec::new();
         has_more = cursor.read(&mut |job| {

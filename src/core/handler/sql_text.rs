@@ -106,7 +106,9 @@ fn words_of(statement: &str) -> impl Iterator<Item = &str> {
 fn without_comments(mut sql: &str) -> &str {
     loop {
         sql = sql.trim_start();
-        let Some((_, end)) = [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start)) else {
+        let Some((_, end)) =
+            [("--", "\n"), ("#", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start))
+        else {
             return sql;
         };
         sql = sql.split_once(end).map_or("", |(_, rest)| rest);

@@ -6,7 +6,7 @@ use crate::core::dispatch::{locks, wait};
 use crate::core::payload::{Contents, Envelope};
 use crate::core::project::Project;
 use crate::core::queue::cache::{self, Flag};
-use crate::core::queue::{End, Job, Liveness, Presence, Search, Settlement, Store};
+use crate::core::queue::{End, Job, Liveness, Presence, Purpose, Search, Settlement, Store};
 use crate::core::rules::{BatchStep, exception};
 use anyhow::Result;
 use foldhash::HashSet;
@@ -86,7 +86,8 @@ pub(super) fn sweep(
 ) -> Result<(u64, u64)> {
     let (mut reader, mut count, mut running) = (Reader::new(project), 0, HashSet::default());
     // Artisan's workers would run ahead to the very jobs that are to be ended.
-    let (mut cursor, mut has_more) = (store.queue.cursor(search, project.laravel.is_none())?, true);
+    let purpose = Purpose::Ending { may_hide: project.laravel.is_none() };
+    let (mut cursor, mut has_more) = (store.queue.cursor(search, purpose)?, true);
     while has_more {
         let held: HashSet<_> =
             store.queue.workers()?.into_iter().flat_map(|worker| worker.jobs).map(|(id, _)| id).collect();

@@ -65,9 +65,8 @@ pub trait Queue {
     /// Streams jobs, oldest first, until `each` returns false. `each` must not use the store.
     fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()>;
 
-    /// Like `each` with no limit, for a reader that uses the store between pages. `may_hide` allows it to keep the
-    /// jobs that it has passed from Laravel's workers for a while.
-    fn cursor<'c>(&'c self, search: Search<'c>, may_hide: bool) -> Result<Box<dyn Cursor + 'c>>;
+    /// Like `each` with no limit, for a reader that uses the store between pages.
+    fn cursor<'c>(&'c self, search: Search<'c>, purpose: Purpose) -> Result<Box<dyn Cursor + 'c>>;
 
     /// Ends jobs that nobody is running, given in the order of `each`. One that was reserved since it was read is left
     /// alone and reported as lost.
@@ -110,12 +109,22 @@ pub trait Queue {
     fn consumer(&self, worker: WorkerRecord, patient: bool) -> Result<Box<dyn Consumer>>;
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Reading,
+    /// A job may be shown twice so that none is missed. With `may_hide`, those that have been passed may be kept from
+    /// Laravel's workers until the end.
+    Ending {
+        may_hide: bool,
+    },
+}
+
 pub trait Cursor {
     /// Shows `pick` the next page of jobs, and returns whether more may follow. It must return true for each job that
     /// it keeps in memory, and must not use the store.
     fn read(&mut self, pick: &mut dyn FnMut(Job) -> bool) -> Result<bool>;
 
-    /// Says that the jobs just picked were settled with this result. Others may then be shown a second time.
+    /// Says that the jobs just picked were settled with this result.
     fn note_settled(&mut self, _settled: &Settled) -> Result<()> {
         Ok(())
     }

@@ -16,6 +16,10 @@ impl Page {
         Self { limit: FIRST_JOBS, jobs: 0, bytes: 0 }
     }
 
+    pub fn largest() -> Self {
+        Self { limit: MOST_JOBS, ..Self::first() }
+    }
+
     pub fn add(&mut self, bytes: usize) {
         (self.jobs, self.bytes) = (self.jobs + 1, self.bytes + bytes);
     }

@@ -167,9 +167,9 @@ impl Intake for Turn<'_> {
 
     fn prepare(&mut self, job: Job) {
         // Whatever is wrong with it is met again, and counted, if it is offered.
-        let unhandled = std::mem::take(&mut self.desk.unhandled);
+        let before = (std::mem::take(&mut self.desk.unhandled), self.desk.had_problem);
         self.taken.prepared = self.desk.examine(job, self.now).ok().and_then(Result::ok);
-        self.desk.unhandled = unhandled;
+        (self.desk.unhandled, self.desk.had_problem) = before;
         let Some(task) = self.taken.prepared.as_deref_mut() else { return };
         // A job that waits for a lock or a limiter is owed the rows as they are after that.
         if task.awaits_rows() && task.overlap.is_none() && task.unique.is_none() && task.file.rate_limit.is_none() {

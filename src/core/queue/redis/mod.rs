@@ -18,7 +18,8 @@ pub(super) use client::{Args, Client};
 use super::books::Books;
 use super::cache::Cache;
 use super::{
-    Consumer, Cursor, Job, NewJob, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, WorkerRecord,
+    Consumer, Cursor, Job, NewJob, Purpose, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement,
+    WorkerRecord,
 };
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::Name;
@@ -94,20 +95,11 @@ impl Queue for RedisQueue {
     }
 
     fn each(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()> {
-        let mut left = search.limit.unwrap_or(usize::MAX);
-        let mut visit = |job| {
-            left = left.saturating_sub(1);
-            Ok(each(job)? && left > 0)
-        };
-        if search.limit == Some(0) {
-            Ok(())
-        } else {
-            walk::Walk::new(self, search.clone())?.resume(&mut visit).map(drop)
-        }
+        self.search(search, each)
     }
 
-    fn cursor<'c>(&'c self, search: Search<'c>, may_hide: bool) -> Result<Box<dyn Cursor + 'c>> {
-        Ok(Box::new(cursor::Pages::new(self, search, may_hide)?))
+    fn cursor<'c>(&'c self, search: Search<'c>, purpose: Purpose) -> Result<Box<dyn Cursor + 'c>> {
+        Ok(Box::new(cursor::Pages::new(self, search, purpose)?))
     }
 
     fn settle(&self, settlements: &[Settlement]) -> Result<Settled> {

@@ -100,13 +100,15 @@ scripts! {
     /// first. Returns how many, which is none on Redis 6.0, as it lacks `lmove`.
     SET_ASIDE = include_str!("lua/moves.lua"), "
         go_on_when_full()
-        local queue, gate = take(), take()
-        local count = move_chunk(take_number(), redis.pcall, 'lmove', ready(queue), gated(queue, gate), 'left', 'right')
+        local queue, most = take(), take_number()
+        local count = move_chunk(most, redis.pcall, 'lmove', ready(queue), gated(queue, ASIDE), 'left', 'right')
         call('ltrim', notify(queue), count, -1)
-        if count > 0 then call('hset', gates(queue), gate, 0) end
+        if count > 0 then call('hset', gates(queue), ASIDE, 0) end
         return count";
 
-    HAND_BACK = include_str!("lua/moves.lua"), "return hand_back(take(), take())";
+    HAND_BACK = include_str!("lua/moves.lua"), "return hand_back(take(), ASIDE)";
+
+    MOVES = include_str!("lua/moves.lua"), "return call('get', moves)";
 
     /// If the command dies, the jobs come back like any others.
     SEIZE = include_str!("lua/seize.lua");

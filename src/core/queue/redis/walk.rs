@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 
 const LARGEST_PAGE: usize = 512;
 const PAGE_BYTES: usize = 4 << 20;
+/// On a queue that never rests, no walk would be the last.
+pub const MOST_WALKS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
@@ -31,6 +33,22 @@ impl RedisQueue {
         let occupied: Vec<String> = self.client.run(&scripts::OCCUPIED, &Args::of(&names))?;
         Ok(occupied.into_iter().map(Name::from).collect())
     }
+
+    pub(super) fn search(&self, search: &Search, each: &mut dyn FnMut(Job) -> Result<bool>) -> Result<()> {
+        let (mut walk, mut left) = (Walk::new(self, search.clone())?, search.limit.unwrap_or(usize::MAX));
+        // To miss a job that is looked for is worse than to meet it twice.
+        let walks = if search.id.is_some() || search.containing.is_some() { MOST_WALKS } else { 1 };
+        for _ in (0..walks).take_while(|_| search.limit != Some(0)) {
+            let mut visit = |job| {
+                left -= 1;
+                Ok(each(job)? && left > 0)
+            };
+            if walk.resume(&mut visit)? || !walk.start_over()? {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Where a search has got to.
@@ -45,30 +63,26 @@ pub struct Walk<'w> {
     /// How many jobs of the key at hand have been passed, and the last of them if it is likely to be there still.
     passed: usize,
     last_seen: Option<Vec<u8>>,
+    /// The count of `lua/moves.lua` when it began.
+    moves: Option<u64>,
 }
 
 impl<'w> Walk<'w> {
     pub fn new(queue: &'w RedisQueue, search: Search<'w>) -> Result<Self> {
         let queues = search.queue.map_or_else(|| queue.occupied_queues(), |name| Ok(vec![name.into()]))?;
-        Ok(Self {
-            queue,
-            search,
-            queues,
-            begun: 0,
-            name: Name::default(),
-            keys: Vec::new(),
-            passed: 0,
-            last_seen: None,
-        })
+        let (name, moves) = (Name::default(), queue.client.run(&scripts::MOVES, &Args::default())?);
+        Ok(Self { queue, search, queues, begun: 0, name, keys: Vec::new(), passed: 0, last_seen: None, moves })
     }
 
     pub fn queues(&self) -> &[Name] {
         &self.queues
     }
 
-    /// Only once it has come to its end.
-    pub fn start_over(&mut self) {
+    /// Only once it has come to its end. Returns whether any command moved jobs to or from a gate meanwhile.
+    pub fn start_over(&mut self) -> Result<bool> {
+        let moves = self.queue.client.run(&scripts::MOVES, &Args::default())?;
         self.begun = 0;
+        Ok(std::mem::replace(&mut self.moves, moves) != moves)
     }
 
     pub fn passed(&self) -> usize {

@@ -88,15 +88,15 @@ impl SqlConsumer {
         intake: &mut dyn Intake,
         is_hasty: bool,
     ) -> Result<Pending> {
-        // What is written to another store is not undone with the turn.
-        let is_sure = is_hasty && settlements.iter().all(|it| !Books::concern(it) && it.unlock.is_empty());
+        // What is written to another store is not undone with the turn, and a row that stays would be locked first.
+        let is_plain = |it: &Settlement| !Books::concern(it) && it.unlock.is_empty() && !it.keeps_row();
+        let is_sure = is_hasty && settlements.iter().all(is_plain);
         let mut applied =
             self.queue.apply(settlements, if is_sure { Guard::SurelyReserved } else { Guard::Reserved })?;
         let mut settled: Vec<_> = settlements.iter().map(|settlement| settlement.job.id).collect();
         settled.sort_unstable();
         let kept = self.worker.jobs.iter().copied().filter(|(id, _)| settled.binary_search(id).is_err()).collect();
-        let to_delete = settlements.iter().filter(|it| is_sure && !it.keeps_row());
-        let to_delete = to_delete.map(|it| (it.job.id, it.job.attempts)).collect();
+        let to_delete = settlements.iter().filter(|_| is_sure).map(|it| (it.job.id, it.job.attempts)).collect();
         self.revisit(settlements.iter().filter(|it| applied.settled.lost.contains(&it.job.id) || it.keeps_row()));
 
         // Reaping a worker ends its reservations, so one that still had its jobs has its row too.

@@ -13,7 +13,7 @@ mod workers;
 use super::books::Books;
 use super::cache::Cache;
 use super::tables::{self, Finder, Table};
-use super::{Consumer, Cursor, Job, NewJob, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
+use super::{Consumer, Cursor, Job, NewJob, Purpose, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Access, Db, Dialect, Param, Row};
 use crate::core::payload::Name;
@@ -113,7 +113,7 @@ impl Queue for SqlQueue {
         self.each_after(search, None, each)
     }
 
-    fn cursor<'c>(&'c self, search: Search<'c>, _may_hide: bool) -> Result<Box<dyn Cursor + 'c>> {
+    fn cursor<'c>(&'c self, search: Search<'c>, _purpose: Purpose) -> Result<Box<dyn Cursor + 'c>> {
         Ok(Box::new(search::Pages::new(self, search)))
     }
 

@@ -118,7 +118,7 @@ impl SqlQueue {
     fn remove(&self, settlements: &[Settlement], guard: Guard) -> Result<Vec<i64>> {
         let mut lost = Vec::new();
         for stays in [false, true] {
-            if let (true, Guard::Locked) | (false, Guard::SurelyReserved) = (stays, guard) {
+            if let (true, Guard::Locked) | (_, Guard::SurelyReserved) = (stays, guard) {
                 continue;
             }
             let jobs = settlements.iter().filter(|it| it.keeps_row() == stays);

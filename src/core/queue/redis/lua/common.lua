@@ -30,6 +30,8 @@ local function last_call(worker) return prefix .. 'claimtag:call:' .. worker end
 -- Gate's name to the millisecond at which it opens; and the jobs that wait behind it.
 local function gates(queue) return prefix .. 'claimtag:gates:' .. queue end
 local function gated(queue, gate) return prefix .. 'claimtag:gated:' .. queue .. ':' .. gate end
+-- The gate, always open, of the jobs that a command has moved out of its way.
+local ASIDE = 'aside'
 -- SHA-1 of a ready job whose last reservation was abandoned, to the date of that reservation.
 local function crashed(queue) return prefix .. 'claimtag:crashed:' .. queue end
 -- When the last job that we requeued becomes ready.

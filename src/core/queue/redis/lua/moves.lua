@@ -1,3 +1,6 @@
+-- Counts the chunks that were moved, since a reader may have missed their jobs.
+local moves = prefix .. 'claimtag:moves'
+
 -- Calls `run` with a command that moves one job, up to `most` times and for at most a chunk. Returns how many it moved.
 local function move_chunk(most, run, ...)
   local count, bytes = 0, 0
@@ -5,6 +8,10 @@ local function move_chunk(most, run, ...)
     local payload = run(...)
     if type(payload) ~= 'string' then break end
     count, bytes = count + 1, bytes + #payload
+  end
+  if count > 0 then
+    call('incr', moves)
+    call('expire', moves, DAY)
   end
   return count
 end

@@ -58,7 +58,11 @@ local function search(hunt, payload, rank)
 end
 
 for queue, hunt in pairs(hunts) do
-  hunt.lists, hunt.head_rank = lists_of(queue), {}
+  hunt.lists, hunt.head_rank = {}, {}
+  -- The list of those that were set aside is long and seldom has any, so it is searched last.
+  local lists, aside = lists_of(queue), gated(queue, ASIDE)
+  for _, list in ipairs(lists) do hunt.lists[#hunt.lists + 1] = list ~= aside and list or nil end
+  if #hunt.lists < #lists then hunt.lists[#lists] = aside end
   for _, list in ipairs(hunt.lists) do hunt.head_rank[list] = sweep(hunt, list, 0) end
 end
 
