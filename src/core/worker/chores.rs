@@ -82,6 +82,10 @@ impl Worker<'_> {
             return;
         }
         self.chores.next = now + EVERY;
+        // An idle worker looks as often as this, and waking costs more than looking.
+        if self.turns.is_empty {
+            self.pace.next_look = now;
+        }
         if self.turns.is_in_doubt() {
             return;
         }
