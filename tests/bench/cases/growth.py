@@ -93,7 +93,7 @@ def compare(bench: Bench, new_store: NewStore) -> Iterator[Result]:
         for name, short, long in zip(tours[0], tours[0].values(), tours[1].values(), strict=True):
             work = f"{project.store_name}, {jobs:,} jobs{' of 1 MiB' if padding else ''}: {name}"
             seconds, mib = max(short.seconds * TIME_RATIO, FREE_SECONDS), max(short.mib * MEMORY_RATIO, FREE_MIB)
-            yield Result(work, "s", long.seconds, Peer(TENTH, short.seconds), limit(round(seconds)))
+            yield Result(work, "s", long.seconds, Peer(TENTH, short.seconds), limit(round(seconds, 1)))
             yield Result(work, "MiB", long.mib, Peer(TENTH, short.mib), limit(round(mib)))
 
 
