@@ -4,6 +4,7 @@ use super::tables::Table;
 use crate::core::db::{Dialect, Param};
 use anyhow::{Result, ensure};
 
+/// Rows per insert: enough to spread the cost of a statement, few enough to keep it prepared.
 const AT_ONCE: usize = 50;
 /// Larger rows go one at a time, to stay under the server's packet limit.
 const SMALL_ROW: usize = 16 << 10;

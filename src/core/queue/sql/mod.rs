@@ -21,7 +21,6 @@ use crate::core::rules::Limit;
 use anyhow::Result;
 use std::{rc::Rc, time::Duration};
 
-/// Rows per insert: enough to spread the cost of a statement, few enough to keep it prepared.
 #[derive(Clone)]
 pub struct SqlQueue {
     db: Db,
