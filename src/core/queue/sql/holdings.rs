@@ -60,9 +60,10 @@ impl<'a> Holdings<'a> {
     /// which `must_write` makes sure of.
     pub fn conclude(mut self, mut taken: Vec<(i64, u32)>, must_write: bool) -> Result<Option<Vec<(i64, u32)>>> {
         taken.sort_unstable();
-        let (queue, (update, date)) = (self.queue, self.queue.reservation());
+        let queue = self.queue;
         let (locked, declined) = (ids_outside(&taken, &self.reserved_early), ids_outside(&self.reserved_early, &taken));
         if !locked.is_empty() {
+            let (update, date) = queue.reservation();
             queue.send_for_ids(&update, &locked, &[date])?;
         }
         if !declined.is_empty() {

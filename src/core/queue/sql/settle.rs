@@ -87,7 +87,7 @@ impl SqlQueue {
             return Ok(Applied::default());
         }
         let (db, table, now) = (&self.db, &self.jobs.quoted, self.db.now());
-        let lost = self.remove(settlements, guard)?;
+        let lost = if guard == Guard::SurelyReserved { Vec::new() } else { self.remove(settlements, guard)? };
         let ours = || settlements.iter().filter(|settlement| lost.binary_search(&settlement.job.id).is_err());
 
         // The rows are ours for as long as this transaction lives.
@@ -118,7 +118,7 @@ impl SqlQueue {
     fn remove(&self, settlements: &[Settlement], guard: Guard) -> Result<Vec<i64>> {
         let mut lost = Vec::new();
         for stays in [false, true] {
-            if let (true, Guard::Locked) | (_, Guard::SurelyReserved) = (stays, guard) {
+            if stays && guard == Guard::Locked {
                 continue;
             }
             let jobs = settlements.iter().filter(|it| it.keeps_row() == stays);
