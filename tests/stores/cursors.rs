@@ -40,7 +40,7 @@ fn end_page(store: &Store, cursor: &mut dyn Cursor, meddle: impl FnOnce()) -> bo
 }
 
 fn in_laravels_list(site: &Site) -> usize {
-    site.redis().llen(format!("{}_queues:default", site.name)).unwrap()
+    site.redis().llen(key(site, "")).unwrap()
 }
 
 fn backlog(site: &Site) -> Store {
@@ -64,7 +64,7 @@ fn chosen_jobs_are_ended_wherever_they_wait(site: &Site) {
     assert_eq!(names(&all(&store)), [numbered("early", 5000), numbered("mixed", 6000)].concat());
     if site.kind == "redis" {
         assert_eq!(in_laravels_list(site), 11_000);
-        assert_eq!(site.redis().llen::<_, usize>(format!("{}_queues:default:notify", site.name)).unwrap(), 11_000);
+        assert_eq!(site.redis().llen::<_, usize>(key(site, ":notify")).unwrap(), 11_000);
     }
 }
 
@@ -121,7 +121,7 @@ fn jobs_that_workers_move_between_pages_are_not_missed(site: &Site) {
     let store = site.with_many(&[numbered("kept", 2000), numbered("doomed", 900)].concat());
     push(&store, numbered("doomed-later", 900).iter().map(|name| new_job(&store, "default", name, 600)));
     let (mut cursor, mut redis) = (sweep(&store, true), site.redis());
-    let [list, delayed] = ["", ":delayed"].map(|suffix| format!("{}_queues:default{suffix}", site.name));
+    let [list, delayed] = ["", ":delayed"].map(|suffix| key(site, suffix));
     // As workers do: some jobs leave the head, and some fall due.
     let mut work = || {
         redis.ltrim::<_, ()>(&list, 40, -1).unwrap();

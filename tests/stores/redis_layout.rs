@@ -22,10 +22,6 @@ on_stores!([redis]:
     a_lock_gets_its_full_life_only_with_its_job,
 );
 
-fn key(site: &Site, suffix: &str) -> String {
-    format!("{}_queues:default{suffix}", site.name)
-}
-
 fn members(site: &Site, suffix: &str) -> Vec<String> {
     site.redis().zrange(key(site, suffix), 0, -1).unwrap()
 }

@@ -26,6 +26,11 @@ impl Site {
     }
 }
 
+/// One of Laravel's keys for the default queue on Redis.
+pub fn key(site: &Site, suffix: &str) -> String {
+    format!("{}_queues:default{suffix}", site.name)
+}
+
 pub fn new_job(store: &Store, queue: &str, name: &str, delay: i64) -> NewJob {
     NewJob::new(queue, format!(r#"{{"uuid":"{name}","data":[]}}"#), store.queue.now(), delay)
 }

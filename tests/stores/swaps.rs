@@ -11,10 +11,6 @@ on_stores!([redis]:
     crashed_due_and_handlerless_jobs_are_not_overlooked,
 );
 
-fn key(site: &Site, suffix: &str) -> String {
-    format!("{}_queues:default{suffix}", site.name)
-}
-
 /// Ends each job in the turn that takes the next. Returns the jobs that it took, and the ids of those that it lost.
 fn work(worker: &mut Worker, mut while_running: impl FnMut(&Job)) -> (Vec<Job>, Vec<i64>) {
     let (mut taken, mut lost) = (worker.take(1), Vec::new());
