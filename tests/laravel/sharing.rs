@@ -60,3 +60,25 @@ fn four_workers_on_sqlite_count_each_member_of_a_batch_once() {
     assert_eq!(app.batch_counts(&batch), [150, 0, 0]);
     assert_eq!(app.take_journal()[150..], ["batch then", "batch finally: 0 pending, 0 failed"]);
 }
+
+#[test]
+#[ignore = "needs PHP"]
+fn four_workers_on_sqlite_count_each_failure_in_a_batch() {
+    let app = App::new("sqlite");
+    let batch = app.queue("act:throw:no --count=100 --batch --allow-failures");
+    app.run("queue:work --drain -q -j4").exits(1);
+    assert_eq!(app.batch_counts(&batch), [100, 100, 100]);
+    assert_eq!(app.take_journal().iter().filter(|line| line.starts_with("failed Act")).count(), 100);
+}
+
+#[test]
+#[ignore = "needs PHP"]
+fn a_transaction_that_reads_and_then_writes_waits_its_turn_on_sqlite() {
+    for journal in ["wal", "delete"] {
+        let app = App::new("sqlite");
+        app.sql(&format!("pragma journal_mode = {journal}"));
+        app.queue("act:increment --count=30");
+        app.ok("queue:work --drain -q -j3");
+        assert_eq!(app.number("select total from orders where id = 1"), 130, "{journal}");
+    }
+}

@@ -117,7 +117,7 @@ fn check_app(project: &Project, store: &Store, findings: &mut Findings) {
         findings.add(
             Level::Warning,
             "deferred-transactions",
-            "the app's SQLite transactions are deferred, so one that reads and then writes fails with \"database is locked\" if a worker commits in between",
+            "the app's SQLite transactions are deferred, so outside a job one that reads and then writes fails with \"database is locked\" if a worker commits in between",
             "set `'transaction_mode' => 'IMMEDIATE'` for the connection in config/database.php; where Laravel or PHP is too old for that, begin such transactions with a write",
         );
     }

@@ -9,6 +9,7 @@ use Illuminate\Bus\{Batchable, Queueable};
 use Illuminate\Contracts;
 use Illuminate\Contracts\Queue\ShouldBeUnique;
 use Illuminate\Database\Eloquent\ModelNotFoundException;
+use Illuminate\Database\Events\TransactionBeginning;
 use Illuminate\Queue;
 use Illuminate\Support\{Arr, ConfigurationUrlParser, Facades\Context, Str};
 use Throwable;
@@ -38,6 +39,17 @@ function rollBack()
     }
 
     return $wasOpen;
+}
+
+// SQLite refuses a write at once if anybody has written since the transaction began to read, but lets a transaction
+// wait to begin as a writer. PDO can ask for that only from PHP 8.4 on.
+function beginAsWriter(TransactionBeginning $event)
+{
+    if ($event->connection->getDriverName() === 'sqlite' && $event->connection->transactionLevel() === 1) {
+        $pdo = $event->connection->getPdo();
+        $pdo->exec('commit');
+        rescue(fn () => $pdo->exec('begin immediate'), fn () => $pdo->exec('begin'), false);
+    }
 }
 
 // The part of the configuration that claimtag relies on, in its own shape and without credentials.
@@ -96,6 +108,8 @@ define('LARAVEL_START', microtime(true));
 try {
     require getcwd().'/vendor/autoload.php';
     $app = require getcwd().'/bootstrap/app.php';
+    // Ahead of the app's own listeners, whose statements belong in the transaction.
+    $app['events']->listen(TransactionBeginning::class, fn ($event) => beginAsWriter($event));
     $app->make(Contracts\Console\Kernel::class)->bootstrap();
     $worker = $app['queue.worker']->setCache($app['cache.store']);
     $worker->setName('default');
@@ -184,13 +198,6 @@ class Handler extends Queue\CallQueuedHandler
     protected function ensureNextJobInChainIsDispatched($command)
     {
         getenv('CLAIMTAG_CONNECTION') === 'sync' || parent::ensureNextJobInChainIsDispatched($command);
-    }
-
-    // Laravel reads the counters and then writes them, which SQLite refuses at once if anyone else is writing.
-    protected function ensureSuccessfulBatchJobIsRecorded($command)
-    {
-        $isRefused = fn ($e) => Str::containsAll($e->getMessage(), ['database is locked', 'failed_job_ids']);
-        retry(2000, fn () => parent::ensureSuccessfulBatchJobIsRecorded($command), 5, $isRefused);
     }
 
     protected function handleModelNotFound($job, $e)
