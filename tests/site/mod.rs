@@ -93,7 +93,8 @@ impl Site {
     }
 
     pub fn sqlite(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.path(&self.url)).unwrap()
+        let file = if self.kind == "redis" { "database.sqlite" } else { &self.url };
+        rusqlite::Connection::open(self.path(file)).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

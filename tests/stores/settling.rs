@@ -157,3 +157,17 @@ fn a_failed_turn_costs_no_attempt_and_can_be_repeated(site: &Site) {
     assert_eq!(names(&worker.desk.taken), ["b", "c"]);
     assert_eq!(all(&store).iter().map(|job| job.attempts).collect::<Vec<_>>(), [1, 1]);
 }
+
+#[test]
+fn on_sqlite_a_reservation_is_dated_past_the_lull_and_then_renewed() {
+    let site = Site::new("sqlite");
+    let store = site.with_jobs(&["a"]);
+    let (mut worker, began) = (Worker::new(&store, false), store.queue.now());
+    worker.take(1);
+    assert!(site.number("select reserved_at from jobs") >= began + 33);
+    for (lead, is_renewed) in [(20, false), (2, true)] {
+        site.sql(&format!("update jobs set reserved_at = {}", began + lead));
+        assert!(store.queue.renew(&worker.id).unwrap().is_empty());
+        assert_eq!(site.number("select reserved_at from jobs") >= began + 33, is_renewed);
+    }
+}

@@ -107,7 +107,7 @@ fn a_write_lock_held_past_retry_after_costs_nothing() {
 #[test]
 fn reservations_are_renewed_for_laravels_workers_to_see() {
     let site = Site::new("sqlite");
-    site.job("Long", HELD).dispatch("Long");
+    site.set("retry_after = 6").job("Long", HELD).dispatch("Long");
     let _worker = site.start("queue:work");
     let first = site.logs(1).number("select reserved_at from jobs");
     wait_until("it is renewed", || site.number("select reserved_at from jobs") > first);

@@ -4,6 +4,7 @@ mod chaos;
 mod controls;
 mod crashes;
 mod gates;
+mod lull;
 mod orphans;
 mod outages;
 mod retries;

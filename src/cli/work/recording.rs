@@ -74,6 +74,9 @@ impl Observer for Recording<'_> {
 
     fn flush(&mut self) {
         self.lines.flush();
+    }
+
+    fn record(&mut self) {
         self.recorder.write_if_due();
     }
 }

@@ -14,6 +14,8 @@ const AGE_VARIABLE: &str = "CLAIMTAG_HISTORY_AGE";
 const SIZE_VARIABLE: &str = "CLAIMTAG_HISTORY_MB";
 
 const WRITE_EVERY: Duration = Duration::from_millis(250);
+/// Writes that were not needed are saved up for this long, so that a few quick jobs show before a long one's lull.
+const SAVED_UP: Duration = Duration::from_secs(2);
 const PRUNE_EVERY: Duration = Duration::from_secs(5);
 const SHEET_BYTES: usize = 64 << 10;
 /// While the database refuses them, attempts beyond this are only counted.
@@ -55,7 +57,7 @@ impl Recorder {
             held_bytes: 0,
             allowance: FULL_ALLOWANCE,
             refilled_at: now,
-            write_at: now + WRITE_EVERY,
+            write_at: now - SAVED_UP,
             prune_at: now,
             has_warned: false,
         }))
@@ -107,10 +109,10 @@ impl Recorder {
         if self.sheets.is_empty() {
             return;
         }
-        self.write_at = now + WRITE_EVERY;
+        self.write_at = self.write_at.max(now - SAVED_UP) + WRITE_EVERY;
         if let Err(error) = self.write() {
             // Failed tries may take a twentieth of the worker's time.
-            self.write_at += now.elapsed() * 20;
+            self.write_at = now + WRITE_EVERY + now.elapsed() * 20;
             if !is_transient(&error) && !std::mem::replace(&mut self.has_warned, true) {
                 tracing::warn!("cannot write the history, though jobs run as usual: {error:#}");
             }

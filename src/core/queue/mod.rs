@@ -33,6 +33,10 @@ use std::{fmt, time::Duration};
 /// a worker that is cut off for a full `retry_after` can still stop its handlers before anybody may take their jobs.
 pub const RESERVATION_LEAD: Seconds = 3;
 
+/// SQLite refuses a handler's write if anybody has written since it began to read. So that a lone worker never does
+/// that to a job of usual length, it writes nothing for up to this long after starting one.
+pub const LONGEST_LULL: Duration = Duration::from_secs(30);
+
 /// The jobs of one connection, as commands see them.
 pub trait Queue {
     /// The store's clock.
@@ -88,6 +92,11 @@ pub trait Queue {
 
     /// Renews the reservations of a worker, and returns the ids of those that it no longer has.
     fn renew(&self, worker: &str) -> Result<Vec<i64>>;
+
+    /// For how long `renew` only reads. Reservations are dated that much further ahead.
+    fn lull(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// When the limiter next allows a start, in milliseconds, if not now. With `take`, an allowed start is counted.
     fn throttle(&self, name: &str, limit: &Limit, take: bool) -> Result<Option<i64>>;
@@ -273,9 +282,10 @@ impl WorkerRecord {
     /// An idle worker writes only this often.
     pub const IDLE_HEARTBEAT: Duration = Duration::from_secs(15);
 
-    /// Whether its jobs may be taken. `liveness` is what this machine can tell.
-    pub fn is_gone(&self, liveness: Liveness, retry_after: Duration, now: Seconds) -> bool {
-        let patience = if self.jobs.is_empty() { retry_after.max(4 * Self::IDLE_HEARTBEAT) } else { retry_after };
+    /// Whether its jobs may be taken. `liveness` is what this machine can tell, and `silence` how long a worker with
+    /// jobs may go unseen.
+    pub fn is_gone(&self, liveness: Liveness, silence: Duration, now: Seconds) -> bool {
+        let patience = if self.jobs.is_empty() { silence.max(4 * Self::IDLE_HEARTBEAT) } else { silence };
         match liveness {
             Liveness::Dead => true,
             Liveness::Alive => false,

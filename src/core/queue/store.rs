@@ -143,6 +143,10 @@ impl Store {
         Ok(Self { connection, queue, books, history, locks, locks_are_atomic, flags })
     }
 
+    pub fn uses_sqlite(&self) -> bool {
+        matches!(self.connection.location, Location::File(_)) || self.history.is_in_file_apart()
+    }
+
     /// The queue alone, on a connection of its own that never waits long, for renewing reservations. It needs neither
     /// the project's files, which may have changed, nor any other store, which may be down.
     pub fn queue_for_renewing(connection: &Connection) -> Result<Rc<dyn Queue>> {

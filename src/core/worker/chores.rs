@@ -6,7 +6,7 @@ use crate::core::db::is_transient;
 use crate::core::manage;
 use crate::core::payload::Name;
 use crate::core::project::Lookup;
-use crate::core::queue::{Hold, WorkerRecord, cache};
+use crate::core::queue::{Hold, LONGEST_LULL, WorkerRecord, cache};
 use anyhow::Result;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,9 @@ pub struct Chores {
     next: Instant,
     next_reap: Instant,
     next_heartbeat: Instant,
+    /// Whether it has one slot, and writes to a file that its handlers may write to.
+    pub has_lulls: bool,
+    is_heartbeat_put_off: bool,
     controls_read: Option<Instant>,
     catalog_version: u64,
     /// Whose waiting members are yet to be moved to the failed jobs.
@@ -35,6 +38,8 @@ impl Chores {
             next: now,
             next_reap: now,
             next_heartbeat,
+            has_lulls: desk.options.slots == 1 && desk.store.uses_sqlite(),
+            is_heartbeat_put_off: false,
             controls_read: None,
             catalog_version: desk.catalog.version(),
             cancelled_batches: Vec::new(),
@@ -77,11 +82,23 @@ pub fn queues(desk: &mut Desk) -> Result<Vec<Name>> {
 }
 
 impl Worker<'_> {
+    /// Whether writes that can wait must: see `LONGEST_LULL`.
+    pub(super) fn is_in_lull(&self) -> bool {
+        let mut tasks = self.pool.tasks();
+        self.chores.has_lulls
+            && matches!((tasks.next(), tasks.next()), (Some(task), None) if task.started.elapsed() < LONGEST_LULL)
+    }
+
+    /// Whether there is a chore to do ahead of the usual time.
+    pub(super) fn owes_chore(&self) -> bool {
+        (!self.chores.cancelled_batches.is_empty() || self.chores.is_heartbeat_put_off) && !self.is_in_lull()
+    }
+
     pub(super) fn do_chores(&mut self, now: Instant) {
-        if now < self.chores.next && self.chores.cancelled_batches.is_empty() {
+        if now < self.chores.next && !self.owes_chore() {
             return;
         }
-        self.chores.next = now + EVERY;
+        (self.chores.next, self.chores.is_heartbeat_put_off) = (now + EVERY, false);
         // An idle worker looks as often as this, and waking costs more than looking.
         if self.turns.is_empty {
             self.pace.next_look = now;
@@ -106,7 +123,12 @@ impl Worker<'_> {
             self.chores.next_reap = now + REAP_EVERY;
             self.reap()?;
         }
-        if now >= self.chores.next_heartbeat && !self.is_stopping {
+        let is_heartbeat_due = now >= self.chores.next_heartbeat && !self.is_stopping;
+        if self.is_in_lull() {
+            self.chores.is_heartbeat_put_off = is_heartbeat_due;
+            return Ok(());
+        }
+        if is_heartbeat_due {
             self.equip()?;
             self.consumer.announce(&self.queues)?;
             self.chores.next_heartbeat = now + WorkerRecord::IDLE_HEARTBEAT;

@@ -202,16 +202,18 @@ impl<'o> Worker<'o> {
     /// Sleeps until something may need doing, and takes in what the handlers have done meanwhile.
     fn wait(&mut self) {
         self.observer.flush();
+        if !self.is_in_lull() {
+            self.observer.record();
+        }
         let now = Instant::now();
         let is_looking = self.wants_jobs(now) && !self.turns.is_full;
         let next_turn =
             (is_looking || !self.settlements.is_empty() || self.turns.is_in_doubt()).then(|| self.next_turn_at(now));
         let rest_ends = self.turns.resting_until.filter(|until| *until > now);
         let time_up = self.desk.options.max_time.map(|max| self.started + max).filter(|_| !self.is_stopping);
-        let at_once = (!self.pool.events.is_empty()
-            || !self.chores.cancelled_batches.is_empty()
-            || !self.hooks.is_empty() && self.pool.free_slots() > 0)
-            .then_some(now);
+        let at_once =
+            (!self.pool.events.is_empty() || self.owes_chore() || !self.hooks.is_empty() && self.pool.free_slots() > 0)
+                .then_some(now);
         let wake_at = [next_turn, rest_ends, time_up, at_once, self.pool.wake_at(now)]
             .into_iter()
             .flatten()

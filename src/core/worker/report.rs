@@ -20,6 +20,8 @@ pub trait Observer {
     fn paused(&mut self, queue: &str, is_paused: bool);
     /// The worker is about to wait.
     fn flush(&mut self);
+    /// A write to the database would disturb no job now, or no more than the worker's turns do.
+    fn record(&mut self) {}
 }
 
 #[derive(Debug, Default)]

@@ -213,6 +213,9 @@ impl Worker<'_> {
             self.report(ended, false);
         }
         self.chores.cancelled_batches.extend(settled.cancelled.iter().cloned());
+        if count > 0 && self.chores.has_lulls {
+            self.observer.record();
+        }
         self.start(taken.reserved, began);
     }
 

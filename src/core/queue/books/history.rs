@@ -49,6 +49,10 @@ impl History {
         Self { table, apart }
     }
 
+    pub fn is_in_file_apart(&self) -> bool {
+        matches!(self.apart, Some(Location::File(_)))
+    }
+
     pub fn now_ms(&self) -> i64 {
         self.table.db.now_ms()
     }

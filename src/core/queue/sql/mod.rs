@@ -13,7 +13,9 @@ mod workers;
 use super::books::Books;
 use super::cache::Cache;
 use super::tables::{self, Finder, Table};
-use super::{Consumer, Cursor, Job, NewJob, Purpose, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord};
+use super::{
+    Consumer, Cursor, Job, LONGEST_LULL, NewJob, Purpose, Queue, QueueStats, Search, Settled, Settlement, WorkerRecord,
+};
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Access, Db, Dialect, Param, Row};
 use crate::core::payload::Name;
@@ -28,6 +30,7 @@ pub struct SqlQueue {
     workers: Table,
     starts: Table,
     retry_after: Seconds,
+    lull: Seconds,
     books: Rc<Books>,
     locks: Rc<dyn Cache>,
 }
@@ -41,12 +44,15 @@ impl SqlQueue {
         locks: Rc<dyn Cache>,
     ) -> Result<Self> {
         let (workers, starts) = (finder.find(&tables::WORKERS)?, finder.find(&tables::STARTS)?);
+        // A dead worker's jobs wait this much longer for whoever cannot see that it died.
+        let lull = if jobs.db.dialect() == Dialect::Sqlite { LONGEST_LULL.min(retry_after / 3).as_secs() } else { 0 };
         Ok(Self {
             db: jobs.db.clone(),
             jobs,
             workers,
             starts,
             retry_after: clock::whole_seconds(retry_after),
+            lull: lull as Seconds,
             books,
             locks,
         })
@@ -155,7 +161,14 @@ impl Queue for SqlQueue {
 
     fn renew(&self, worker: &str) -> Result<Vec<i64>> {
         self.db.serve_worker()?;
+        if self.lull > 0 && self.db.transaction(Access::Read, || self.is_dated_ahead(worker))? {
+            return Ok(Vec::new());
+        }
         self.db.transaction(Access::Write, || self.renew_worker(worker))
+    }
+
+    fn lull(&self) -> Duration {
+        Duration::from_secs(self.lull as u64)
     }
 
     fn throttle(&self, name: &str, limit: &Limit, take: bool) -> Result<Option<i64>> {

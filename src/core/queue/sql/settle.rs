@@ -1,6 +1,7 @@
 //! Ends jobs, each guarded by the attempt that was read or reserved.
 
 use super::SqlQueue;
+use crate::core::clock::Seconds;
 use crate::core::db::{Dialect, Param};
 use crate::core::payload::Name;
 use crate::core::queue::books::Recorded;
@@ -172,7 +173,11 @@ impl SqlQueue {
     pub(super) fn reservation(&self) -> (String, Param<'static>) {
         let table = self.db.dialect().by_key(&self.jobs.quoted);
         let update = format!("update {table} set reserved_at = ?3, attempts = attempts + 1 where {{ids}}");
-        (update, Param::Int(self.db.now() + RESERVATION_LEAD))
+        (update, Param::Int(self.reservation_date()))
+    }
+
+    pub(super) fn reservation_date(&self) -> Seconds {
+        self.db.now() + RESERVATION_LEAD + self.lull
     }
 
     pub(super) fn after_commit(&self, applied: Applied) -> Settled {

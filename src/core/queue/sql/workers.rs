@@ -4,7 +4,7 @@ use super::SqlQueue;
 use super::settle::{Guard, by_attempts};
 use crate::core::db::Param;
 use crate::core::queue::{RESERVATION_LEAD, WorkerRecord};
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 /// `[[id, attempt], ...]`, where a third number counts a run of ids with the same attempt.
 fn write_runs(jobs: &[(i64, u32)]) -> String {
@@ -100,12 +100,28 @@ impl SqlQueue {
         Ok(())
     }
 
+    /// Without locking its row: jobs come first, as in a turn, so that the two cannot deadlock.
+    fn jobs_of(&self, id: &str) -> Result<Vec<(i64, u32)>> {
+        let worker = self.read_workers(None)?.into_iter().find(|worker| worker.id == id);
+        Ok(worker.context("this worker was taken for dead")?.jobs)
+    }
+
+    /// Whether the worker still has all of its jobs, each with the full `RESERVATION_LEAD`.
+    pub(super) fn is_dated_ahead(&self, id: &str) -> Result<bool> {
+        let count =
+            format!("select count(*) from {} where {{ids}} and attempts = ?3 and reserved_at >= ?4", self.jobs.quoted);
+        for (attempts, ids) in by_attempts(self.jobs_of(id)?.into_iter()) {
+            let rest = [Param::Int(attempts.into()), Param::Int(self.db.now() + RESERVATION_LEAD)];
+            let (sql, params) = self.with_ids(&count, &ids, &rest);
+            if self.db.number(&sql, &params)? != Some(ids.len() as i64) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub(super) fn renew_worker(&self, id: &str) -> Result<Vec<i64>> {
-        // Jobs first and then the worker's row, as in a turn, so that the two cannot deadlock.
-        let Some(worker) = self.read_workers(None)?.into_iter().find(|worker| worker.id == id) else {
-            anyhow::bail!("this worker was taken for dead")
-        };
-        let lost = self.date_reservations(&worker.jobs, self.db.now() + RESERVATION_LEAD)?;
+        let lost = self.date_reservations(&self.jobs_of(id)?, self.reservation_date())?;
         self.db.send(
             &format!("update {} set seen_at = ?2 where id = ?1", self.workers.quoted),
             &[id.into(), self.db.now().into()],
