@@ -64,11 +64,14 @@ fn four_workers_on_sqlite_count_each_member_of_a_batch_once() {
 #[test]
 #[ignore = "needs PHP"]
 fn four_workers_on_sqlite_count_each_failure_in_a_batch() {
-    let app = App::new("sqlite");
-    let batch = app.queue("act:throw:no --count=100 --batch --allow-failures");
-    app.run("queue:work --drain -q -j4").exits(1);
-    assert_eq!(app.batch_counts(&batch), [100, 100, 100]);
-    assert_eq!(app.take_journal().iter().filter(|line| line.starts_with("failed Act")).count(), 100);
+    // The second kind turns the connection's events off.
+    for jobs in ["act:print act:throw:no", "act:silence act:silence:no"] {
+        let app = App::new("sqlite");
+        let batch = app.queue(&format!("{jobs} --count=50 --batch --allow-failures"));
+        app.run("queue:work --drain -q -j4").exits(1);
+        assert_eq!(app.batch_counts(&batch), [100, 50, 50], "{jobs}");
+        assert_eq!(app.take_journal().iter().filter(|line| line.starts_with("failed Act")).count(), 50, "{jobs}");
+    }
 }
 
 #[test]

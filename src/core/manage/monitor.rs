@@ -48,7 +48,7 @@ pub fn report_workers(store: &Store) -> Result<Vec<WorkerReport>> {
     records.sort_by_key(|record| (record.started_at, record.pid));
     let report = |record: WorkerRecord| {
         let liveness = Presence::liveness(&connection.location, &record.id);
-        let is_gone = record.is_gone(liveness, connection.retry_after + store.queue.lull(), store.queue.now());
+        let is_gone = record.is_gone(liveness, connection.retry_after, store.queue.lull(), store.queue.now());
         WorkerReport { is_gone, liveness, record }
     };
     Ok(records.into_iter().map(report).collect())

@@ -282,10 +282,10 @@ impl WorkerRecord {
     /// An idle worker writes only this often.
     pub const IDLE_HEARTBEAT: Duration = Duration::from_secs(15);
 
-    /// Whether its jobs may be taken. `liveness` is what this machine can tell, and `silence` how long a worker with
-    /// jobs may go unseen.
-    pub fn is_gone(&self, liveness: Liveness, silence: Duration, now: Seconds) -> bool {
-        let patience = if self.jobs.is_empty() { silence.max(4 * Self::IDLE_HEARTBEAT) } else { silence };
+    /// Whether its jobs may be taken. `liveness` is what this machine can tell.
+    pub fn is_gone(&self, liveness: Liveness, retry_after: Duration, lull: Duration, now: Seconds) -> bool {
+        let patience =
+            if self.jobs.is_empty() { retry_after.max(4 * Self::IDLE_HEARTBEAT) } else { retry_after + lull };
         match liveness {
             Liveness::Dead => true,
             Liveness::Alive => false,

@@ -19,9 +19,7 @@ pub struct Chores {
     next: Instant,
     next_reap: Instant,
     next_heartbeat: Instant,
-    /// Whether it has one slot, and writes to a file that its handlers may write to.
-    pub has_lulls: bool,
-    is_heartbeat_put_off: bool,
+    are_writes_put_off: bool,
     controls_read: Option<Instant>,
     catalog_version: u64,
     /// Whose waiting members are yet to be moved to the failed jobs.
@@ -38,8 +36,7 @@ impl Chores {
             next: now,
             next_reap: now,
             next_heartbeat,
-            has_lulls: desk.options.slots == 1 && desk.store.uses_sqlite(),
-            is_heartbeat_put_off: false,
+            are_writes_put_off: false,
             controls_read: None,
             catalog_version: desk.catalog.version(),
             cancelled_batches: Vec::new(),
@@ -84,21 +81,19 @@ pub fn queues(desk: &mut Desk) -> Result<Vec<Name>> {
 impl Worker<'_> {
     /// Whether writes that can wait must: see `LONGEST_LULL`.
     pub(super) fn is_in_lull(&self) -> bool {
-        let mut tasks = self.pool.tasks();
-        self.chores.has_lulls
-            && matches!((tasks.next(), tasks.next()), (Some(task), None) if task.started.elapsed() < LONGEST_LULL)
+        self.desk.has_lulls() && self.pool.only_task().is_some_and(|task| task.started.elapsed() < LONGEST_LULL)
     }
 
     /// Whether there is a chore to do ahead of the usual time.
     pub(super) fn owes_chore(&self) -> bool {
-        (!self.chores.cancelled_batches.is_empty() || self.chores.is_heartbeat_put_off) && !self.is_in_lull()
+        (!self.chores.cancelled_batches.is_empty() || self.chores.are_writes_put_off) && !self.is_in_lull()
     }
 
     pub(super) fn do_chores(&mut self, now: Instant) {
         if now < self.chores.next && !self.owes_chore() {
             return;
         }
-        (self.chores.next, self.chores.is_heartbeat_put_off) = (now + EVERY, false);
+        (self.chores.next, self.chores.are_writes_put_off) = (now + EVERY, false);
         // An idle worker looks as often as this, and waking costs more than looking.
         if self.turns.is_empty {
             self.pace.next_look = now;
@@ -118,17 +113,16 @@ impl Worker<'_> {
             self.notice_files()?;
         }
         self.refresh_controls(now)?;
+        if self.is_in_lull() {
+            self.chores.are_writes_put_off = true;
+            return Ok(());
+        }
         let is_time_to_reap = now >= self.chores.next_reap;
         if is_time_to_reap {
             self.chores.next_reap = now + REAP_EVERY;
             self.reap()?;
         }
-        let is_heartbeat_due = now >= self.chores.next_heartbeat && !self.is_stopping;
-        if self.is_in_lull() {
-            self.chores.is_heartbeat_put_off = is_heartbeat_due;
-            return Ok(());
-        }
-        if is_heartbeat_due {
+        if now >= self.chores.next_heartbeat && !self.is_stopping {
             self.equip()?;
             self.consumer.announce(&self.queues)?;
             self.chores.next_heartbeat = now + WorkerRecord::IDLE_HEARTBEAT;

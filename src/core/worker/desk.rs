@@ -66,6 +66,11 @@ impl Desk {
         self.models.expire();
     }
 
+    /// Whether the worker has one slot, and writes to a file that its handlers may write to.
+    pub fn has_lulls(&self) -> bool {
+        self.options.slots == 1 && self.store.uses_sqlite()
+    }
+
     pub fn forget_last_turn(&mut self) {
         self.batches.clear();
         self.read_ahead.forget();

@@ -213,7 +213,9 @@ impl Intake for Turn<'_> {
         self.taken.wants_php |= task.needs_php && !self.is_php_checked;
         self.taken.wants_window |= runs_here && self.deadline.is_none();
         let fits = if needs_process { self.capacity.fits(&task) } else { !is_sql || self.capacity.has_free_slot() };
-        if !fits || self.is_probe || self.taken.wants_php || self.taken.wants_window {
+        // The next turn commits those ends, and would do so in this job's lull.
+        let follows_ends = needs_process && self.taken.idle > 0 && self.desk.has_lulls();
+        if !fits || follows_ends || self.is_probe || self.taken.wants_php || self.taken.wants_window {
             // A job that could not start anyway must not keep out those behind it.
             if let Some(hold) = self.gates(&task, false)? {
                 return Ok(Answer::Held(hold));

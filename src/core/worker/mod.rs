@@ -211,9 +211,7 @@ impl<'o> Worker<'o> {
             (is_looking || !self.settlements.is_empty() || self.turns.is_in_doubt()).then(|| self.next_turn_at(now));
         let rest_ends = self.turns.resting_until.filter(|until| *until > now);
         let time_up = self.desk.options.max_time.map(|max| self.started + max).filter(|_| !self.is_stopping);
-        let at_once =
-            (!self.pool.events.is_empty() || self.owes_chore() || !self.hooks.is_empty() && self.pool.free_slots() > 0)
-                .then_some(now);
+        let at_once = (!self.pool.events.is_empty() || self.owes_chore() || self.can_start_hook()).then_some(now);
         let wake_at = [next_turn, rest_ends, time_up, at_once, self.pool.wake_at(now)]
             .into_iter()
             .flatten()

@@ -173,10 +173,16 @@ impl Worker<'_> {
     }
 
     /// Runs the `failed` commands of jobs whose failure is committed, with their rows as far as they can be had.
+    pub(super) fn can_start_hook(&self) -> bool {
+        let follows_ends = self.desk.has_lulls() && !self.settlements.is_empty();
+        !self.hooks.is_empty() && self.pool.free_slots() > 0 && !follows_ends
+    }
+
     pub(super) fn start_hooks(&mut self) {
-        while self.pool.free_slots() > 0
+        while self.can_start_hook()
             && let Some((mut task, error)) = self.hooks.pop_front()
         {
+            task.started = Instant::now();
             let _ = self.desk.open(&mut task);
             let redeemed = self.desk.models.redeem_jobs(&mut [task.wanted(true)]).pop();
             task.redeemed = redeemed.and_then(Result::ok).unwrap_or_default();

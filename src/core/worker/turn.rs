@@ -213,7 +213,7 @@ impl Worker<'_> {
             self.report(ended, false);
         }
         self.chores.cancelled_batches.extend(settled.cancelled.iter().cloned());
-        if count > 0 && self.chores.has_lulls {
+        if count > 0 && self.desk.has_lulls() && !self.is_in_lull() {
             self.observer.record();
         }
         self.start(taken.reserved, began);

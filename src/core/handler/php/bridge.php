@@ -41,15 +41,20 @@ function rollBack()
     return $wasOpen;
 }
 
-// SQLite refuses a write at once if anybody has written since the transaction began to read, but lets a transaction
-// wait to begin as a writer. PDO can ask for that only from PHP 8.4 on.
+// SQLite refuses a write at once if anybody has written since the transaction began to read, but waits for the lock if
+// the write comes first. This one changes nothing, so it is safe even if the app defers the event. The table is in
+// every file that has Laravel's own.
 function beginAsWriter(TransactionBeginning $event)
 {
     if ($event->connection->getDriverName() === 'sqlite' && $event->connection->transactionLevel() === 1) {
-        $pdo = $event->connection->getPdo();
-        $pdo->exec('commit');
-        rescue(fn () => $pdo->exec('begin immediate'), fn () => $pdo->exec('begin'), false);
+        rescue(fn () => $event->connection->getPdo()->exec('delete from sqlite_sequence where 0'), null, false);
     }
+}
+
+// A job can silence the event that beginAsWriter() hears, and a batch must be counted all the same.
+function countPatiently($count)
+{
+    retry(2000, $count, 5, fn ($e) => Str::containsAll($e->getMessage(), ['database is locked', 'failed_job_ids']));
 }
 
 // The part of the configuration that claimtag relies on, in its own shape and without credentials.
@@ -108,7 +113,7 @@ define('LARAVEL_START', microtime(true));
 try {
     require getcwd().'/vendor/autoload.php';
     $app = require getcwd().'/bootstrap/app.php';
-    // Ahead of the app's own listeners, whose statements belong in the transaction.
+    // Ahead of the app's own listeners, which may read.
     $app['events']->listen(TransactionBeginning::class, fn ($event) => beginAsWriter($event));
     $app->make(Contracts\Console\Kernel::class)->bootstrap();
     $worker = $app['queue.worker']->setCache($app['cache.store']);
@@ -198,6 +203,16 @@ class Handler extends Queue\CallQueuedHandler
     protected function ensureNextJobInChainIsDispatched($command)
     {
         getenv('CLAIMTAG_CONNECTION') === 'sync' || parent::ensureNextJobInChainIsDispatched($command);
+    }
+
+    protected function ensureSuccessfulBatchJobIsRecorded($command)
+    {
+        countPatiently(fn () => parent::ensureSuccessfulBatchJobIsRecorded($command));
+    }
+
+    protected function ensureFailedBatchJobIsRecorded($uuid, $command, $e)
+    {
+        countPatiently(fn () => parent::ensureFailedBatchJobIsRecorded($uuid, $command, $e));
     }
 
     protected function handleModelNotFound($job, $e)

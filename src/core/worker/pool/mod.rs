@@ -66,6 +66,12 @@ impl Pool {
             .flat_map(|runner| runner.tasks.iter().map(|(task, _)| &**task))
     }
 
+    /// The job or the `failed` command, if there is just one.
+    pub fn only_task(&self) -> Option<&Task> {
+        let mut tasks = self.runners.iter().flat_map(|runner| &runner.tasks);
+        tasks.next().filter(|_| tasks.next().is_none()).map(|(task, _)| &**task)
+    }
+
     pub fn free_slots(&self) -> usize {
         self.slots.saturating_sub(self.runners.iter().filter(|runner| !runner.tasks.is_empty()).count())
     }
