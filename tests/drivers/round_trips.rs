@@ -5,24 +5,33 @@ use claimtag::core::db::Access;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::{thread, time::Duration};
 
 on_engines!([postgres, pgbouncer, mysql]: a_turn_waits_three_times_and_a_read_once);
 
-/// Relays one connection. Each answer is delayed, so that it arrives in one piece, and counted.
+/// Relays one connection. Each answer is delayed, so that it arrives in one piece, and counted. If a slow server splits
+/// one all the same, the client has sent nothing between the pieces.
 fn slow_relay(server_port: u16, answers: Arc<AtomicUsize>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         let (client, server) = (listener.accept().unwrap().0, TcpStream::connect(("127.0.0.1", server_port)).unwrap());
+        let has_asked = AtomicBool::new(false);
         thread::scope(|scope| {
-            scope.spawn(|| std::io::copy(&mut &client, &mut &server).and_then(|_| server.shutdown(Shutdown::Both)));
+            scope.spawn(|| {
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(count @ 1..) = (&client).read(&mut buffer) {
+                    has_asked.store(true, SeqCst);
+                    let _ = (&server).write_all(&buffer[..count]);
+                }
+                server.shutdown(Shutdown::Both)
+            });
             let mut buffer = vec![0; 1 << 16];
             while server.peek(&mut [0]).is_ok_and(|count| count > 0) {
                 thread::sleep(Duration::from_millis(250));
                 let count = (&server).read(&mut buffer).unwrap_or(0);
-                answers.fetch_add(1, SeqCst);
+                answers.fetch_add(has_asked.swap(false, SeqCst).into(), SeqCst);
                 let _ = (&client).write_all(&buffer[..count]);
             }
         });

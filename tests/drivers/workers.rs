@@ -67,7 +67,9 @@ fn a_worker_gives_up_on_a_lock(scratch: &Scratch) {
 }
 
 fn the_clock_is_the_servers(scratch: &Scratch) {
-    assert!((scratch.db.now_ms() - clock::now_ms()).abs() < 500);
+    let before = clock::now_ms();
+    let now = scratch.connect().now_ms();
+    assert!((before - 5..=clock::now_ms() + 5).contains(&now), "{before} {now}");
 }
 
 fn a_commit_wakes_a_watcher(scratch: &Scratch) {

@@ -8,10 +8,11 @@ fn either_side_restarts_both_workers(app: &App) {
     for restart in [&(|| app.artisan("queue:restart")) as &dyn Fn() -> _, &|| app.ok("queue:restart")] {
         app.queue("ship:1");
         app.queue("ship:2 --queue=theirs");
-        let workers = [app.start("queue:work"), app.start_artisan("queue:work --queue=theirs --sleep=0.1")];
-        // A worker that has run a job has read the flag as it was.
-        app.wait_for_journal("order 1");
+        // A worker that has run a job has read the flag as it was. Artisan's must meet no writer on SQLite.
+        let theirs = app.start_artisan("queue:work --queue=theirs --sleep=0.1");
         app.wait_for_journal("order 2");
+        let workers = [app.start("queue:work"), theirs];
+        app.wait_for_journal("order 1");
         restart();
         workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
         app.take_journal();

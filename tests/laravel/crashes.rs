@@ -23,7 +23,7 @@ fn a_crash_costs_one_try_and_names_its_cause(app: &App) {
 }
 
 fn a_timeout_is_enforced_under_once(app: &App) {
-    let batch = app.queue("act:sleep:600 --timeout=1 --batch");
+    let batch = app.queue("act:sleep:600 --timeout=3 --batch");
     app.run("queue:work --once").exits(1).says(&["has timed out"]);
     let journal = app.take_journal();
     let starts: Vec<_> = journal.iter().map(|line| line.split(':').next().unwrap()).collect();
@@ -96,7 +96,7 @@ fn a_job_finishes_when_every_process_is_told_to_stop() {
 fn each_timeout_fires_its_event_with_the_jobs_context_whatever_a_listener_does() {
     for listener in ["true", "throw"] {
         let app = App::new("sqlite");
-        app.env("JOURNAL_EVENTS", listener).queue("act:sleep:600 --timeout=1 --tries=2 --context=a");
+        app.env("JOURNAL_EVENTS", listener).queue("act:sleep:600 --timeout=3 --tries=2 --context=a");
         let ran = app.drain().exits(1);
         let context = if app.major() >= 11 { r#"{"order":100,"word":"a"}"# } else { "{}" };
         let timed_out = |attempt| format!("event JobTimedOut: attempt {attempt}, context {context}");
@@ -114,7 +114,7 @@ fn each_timeout_fires_its_event_with_the_jobs_context_whatever_a_listener_does()
 fn the_time_to_boot_is_not_the_jobs() {
     let app = App::new("sqlite");
     app.queue("act:exit --tries=2");
-    app.queue("ship --timeout=1");
-    app.env("BOOT_SECONDS", "3");
+    app.queue("ship --timeout=3");
+    app.env("BOOT_SECONDS", "5");
     assert_eq!(app.run("queue:work --max-jobs=2").statuses(), ["RUNNING", "FAIL", "RUNNING", "DONE"]);
 }

@@ -121,7 +121,10 @@ fn context_reaches_its_own_jobs_and_no_others() {
 #[test]
 #[ignore = "needs PHP"]
 fn the_app_is_terminated_when_its_process_ends() {
-    assert_eq!(same_under_both(&App::new("sqlite"), &["act:terminating"], 0), ["terminating: attempt 1", "terminated"]);
+    assert_eq!(
+        same_under_both(&App::new("sqlite"), &["act:terminating:2"], 0),
+        ["terminating: attempt 1", "terminated"]
+    );
 }
 
 #[test]

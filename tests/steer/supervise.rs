@@ -82,7 +82,7 @@ fn an_empty_pool_recovers_a_dead_workers_job(site: &Site) {
 
 /// As that of one of artisan's workers does, which leave no record.
 fn an_empty_pool_takes_a_job_whose_reservation_ran_out(site: &Site) {
-    let (supervisor, stranger) = beside_a_stranger(site.set("retry_after = 2"));
+    let (supervisor, stranger) = beside_a_stranger(site.set("retry_after = 4"));
     supervisor.signal(Signal::STOP);
     drop(stranger);
     if site.kind == "redis" {

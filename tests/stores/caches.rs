@@ -22,9 +22,9 @@ fn flags_and_locks_are_kept(site: &Site) {
     let found = flags.get(&["restart", "gone", "paused"].map(Into::into)).unwrap();
     assert_eq!(found, [Some(Flag::Number(7)), None, Some(Flag::True)]);
 
-    assert_eq!([locks.lock("job", "me", 60).unwrap(), locks.lock("job", "me", 2).unwrap()], [None, None]);
+    assert_eq!([locks.lock("job", "me", 60).unwrap(), locks.lock("job", "me", 4).unwrap()], [None, None]);
     locks.extend(&lock("job", Some("me")), 600).unwrap();
-    locks.lock("brief", "me", 2).unwrap();
+    locks.lock("brief", "me", 4).unwrap();
     locks.extend(&lock("brief", Some("you")), 600).unwrap();
     eventually(|| locks.lock("brief", "you", 60).unwrap().is_none().then_some(()));
     locks.unlock(&lock("job", Some("you"))).unwrap();

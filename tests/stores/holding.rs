@@ -14,13 +14,14 @@ on_stores!(
 
 fn a_job_without_a_handler_is_passed_over_once_and_left_as_it_is(site: &Site) {
     let store = site.with_jobs(&["a", "alien"]);
+    let began = std::time::Instant::now();
     let (before, mut worker) = (all(&store).remove(1), Worker::new(&store, true));
     let taken = worker.take(5);
     worker.settle(&removing(&taken));
     assert!(worker.take(5).is_empty() && !worker.outlook().is_unfinished);
-    // A SQL server's consumer starts over whenever that is cheap.
+    // A SQL server's consumer starts over whenever that is cheap, and SQLite's after a second.
     if worker.consumer.is_thorough() {
-        assert_eq!(worker.desk.holds, 1);
+        assert!((1..=1 + began.elapsed().as_secs() as usize).contains(&worker.desk.holds));
     }
     let holds = worker.desk.holds;
     worker.consumer.reconsider(&Hold::NoHandler);

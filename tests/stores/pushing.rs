@@ -18,12 +18,12 @@ fn jobs_come_by_priority_then_age(site: &Site) {
     let store = site.with_jobs(&["a", "b"]);
     push(&store, ["c", "d"].map(|name| new_job(&store, "high", name, 0)));
     assert_eq!(store.queue.queue_names().unwrap(), ["default", "high"]);
-    let mut worker = Worker::new(&store, false);
+    let (mut worker, began) = (Worker::new(&store, false), store.queue.now());
     worker.queues.insert(0, "high".into());
     assert_eq!(names(&worker.take(3)), ["c", "d", "a"]);
     assert!(worker.outlook().has_more);
     assert_eq!(names(&worker.take(3)), ["b"]);
-    assert!(all(&store).iter().all(|job| job.attempts == 1 && job.reserved_at > Some(store.queue.now())));
+    assert!(all(&store).iter().all(|job| job.attempts == 1 && job.reserved_at > Some(began)));
 }
 
 fn a_delayed_job_waits_and_says_until_when(site: &Site) {

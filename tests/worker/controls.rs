@@ -52,8 +52,9 @@ fn an_idle_worker_wakes_for_new_and_due_jobs(site: &Site) {
     site.job("Job", "run = 'date +%s >> log'").ok("migrate");
     let _worker = site.start("queue:work --sleep 1h");
     site.dispatch("Job");
-    site.logs(1).dispatch("Job --delay 3");
-    let due = site.waiting().pop().unwrap()["available_at"].as_i64().unwrap();
+    site.logs(1);
+    let due = claimtag::core::clock::now_ms() / 1000 + 3;
+    site.dispatch("Job --delay 3");
     assert!(site.logs(2).log()[1].parse::<i64>().unwrap() >= due);
 }
 
@@ -63,6 +64,8 @@ fn usr2_pauses_and_cont_resumes() {
     site.job("Job", "run = 'echo ran >> log'").dispatch("Job");
     let worker = site.start("queue:work");
     worker.prints("DONE", 1).signal(Signal::USR2);
+    // It may be in the middle of a look.
+    pause(0.5);
     site.dispatch("Job");
     pause(0.7);
     assert_eq!(site.log().len(), 1);

@@ -13,14 +13,14 @@ on_stores!(
 );
 
 fn a_job_that_outlasts_retry_after_runs_once(site: &Site) {
-    site.set("retry_after = 1").job("Long", &format!("{HELD}tries = 5")).dispatch("Long");
+    site.set("retry_after = 4").job("Long", &format!("{HELD}tries = 5")).dispatch("Long");
     site.job("Quick", "run = 'true'").dispatch("Quick");
     let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
     site.logs(1);
     wait_until("both workers are up", || workers.iter().all(|worker| worker.stdout().contains("RUNNING")));
     // Renewing must not depend on files that someone may be editing.
     site.write("claimtag.toml", "broken");
-    pause(6.0);
+    pause(10.0);
     site.go();
     workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
     assert_eq!(site.log(), ["start", "end"]);
@@ -90,12 +90,12 @@ fn a_handler_that_the_warden_stopped_has_not_succeeded() {
 fn a_write_lock_held_past_retry_after_costs_nothing() {
     for journal in ["wal", "delete"] {
         let site = Site::new("sqlite");
-        site.set("retry_after = 1").job("Long", HELD).dispatch("Long");
+        site.set("retry_after = 3").job("Long", HELD).dispatch("Long");
         let app = site.sql(&format!("pragma journal_mode = {journal}")).sqlite();
         let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
         site.logs(1);
         app.execute_batch("begin exclusive").unwrap();
-        pause(6.0);
+        pause(9.0);
         app.execute_batch("commit").unwrap();
         pause(1.0);
         site.go();

@@ -102,10 +102,8 @@ fn a_limit_holds_across_workers_and_costs_no_try(site: &Site) {
     site.set("[limiters]\napi = '3/1h'").job("Call", "run = 'echo call >> log'\nrate_limit = 'api'\n[args]\nn = 'int'");
     site.dispatch_many("Call", 40);
     site.job("Other", "run = 'echo other >> log'").dispatch("Other");
-    let workers = [site.start("queue:work --drain -j2"), site.start("queue:work --drain -j2")];
-    site.logs(4);
-    pause(0.5);
-    workers.into_iter().for_each(|worker| drop(worker.stop().exits(1)));
+    let workers = [(); 2].map(|()| site.start("queue:work --drain -j2 --max-time 4"));
+    workers.into_iter().for_each(|worker| drop(worker.finish().exits(1)));
     assert_eq!(site.log().iter().filter(|line| *line == "call").count(), 3);
     assert!(site.waiting().len() == 37 && site.waiting().iter().all(|job| job["attempts"] == 0));
     site.write("claimtag.toml", site.read("claimtag.toml").replace("3/1h", "20/1s")).ok("queue:work --drain");
@@ -115,14 +113,15 @@ fn a_limit_holds_across_workers_and_costs_no_try(site: &Site) {
 #[test]
 fn no_window_holds_more_starts_than_the_limit_and_the_backlog_is_not_rewritten() {
     let site = Site::new("sqlite");
-    site.set("[limiters]\napi = '4/500ms'").sql("create table starts (at real, id integer)");
-    let record = "insert into starts values (unixepoch('subsec'), (select max(id) from jobs))";
+    site.set("[limiters]\napi = '4/500ms'").sql("create table starts (allowed real, at real, id integer)");
+    // A worker may be held up between being allowed a start and making it.
+    let record = "insert into starts select max(at_ms) / 1000.0, unixepoch('subsec'), (select max(id) from jobs) from claimtag_starts";
     site.job("Call", &format!("sql = \"{record}\"\nrate_limit = 'api'\n[args]\nn = 'int'")).dispatch_many("Call", 18);
     let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
     workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
     assert_eq!(
         site.number(
-            "select max((select count(*) from starts b where b.at >= a.at and b.at < a.at + 0.5)) from starts a"
+            "select max((select count(*) from starts b where b.rowid >= a.rowid and b.at < a.allowed + 0.5)) from starts a"
         ),
         4
     );

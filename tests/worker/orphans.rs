@@ -7,8 +7,8 @@ use std::process::Command;
 
 /// Its grandchild ignores TERM, and it logs one.
 const STUBBORN: &str = r#"run = '''
-sh -c 'trap "" TERM; echo $$ > grandchild-$ARG_N; exec sleep 100' &
 trap 'sleep 0.2; echo warned >> log' TERM
+sh -c 'trap "" TERM; echo $$ > grandchild-$ARG_N; exec sleep 100' &
 wait || wait'''
 [args]
 n = 'int'"#;

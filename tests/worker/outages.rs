@@ -87,11 +87,13 @@ fn each_server_is_killed_in_mid_drain_with_nothing_lost() {
     }
     for kind in ["postgres", "mysql", "redis"] {
         let site = Site::new(kind);
-        site.with_orders()
-            .job("Log", "run = 'echo $ARG_N $JOB_ATTEMPT >> log'\n[args]\nn = 'int'\norder = { model = 'Order' }");
+        let log = "until [ -e go ]; do sleep 0.02; done; echo $ARG_N $JOB_ATTEMPT >> log";
+        site.with_orders().job("Log", &format!("run = '{log}'\n[args]\nn = 'int'\norder = {{ model = 'Order' }}"));
         site.job("Add", "sql = 'update orders set total = total + 1 where id = 2'\n[args]\nn = 'int'");
         site.dispatch_many("Log order=1 + Add", 600);
         let workers = [(); 3].map(|()| site.start("queue:work --drain -j2"));
+        workers.iter().for_each(|worker| _ = worker.prints("RUNNING", 1));
+        site.go();
         for lines in [100, 300] {
             site.logs(lines);
             assert!(servers(&["--kill", kind]).status().unwrap().success());

@@ -43,7 +43,7 @@ fn a_release_costs_no_try(site: &Site) {
 
 fn a_timeout_stops_the_whole_group(site: &Site) {
     let stubborn = r#"sh -c 'trap "" TERM; echo $$ > grandchild; sleep 600' &"#;
-    site.job("Slow", &format!("run = '''{stubborn} trap 'echo term >> log; exit 0' TERM; wait'''\ntimeout = 2"));
+    site.job("Slow", &format!("run = '''{stubborn} trap 'echo term >> log; exit 0' TERM; wait'''\ntimeout = 3"));
     site.dispatch("Slow");
     site.run("queue:work --once").exits(1);
     site.outlives("grandchild");

@@ -137,9 +137,12 @@ fn a_daemon_picks_up_a_mended_or_edited_script() {
     let edit = |from, to| site.write("handler.sh", site.read("handler.sh").replace(from, to));
     edit("syntax ( error", "echo first; reply done");
     worker.prints("DONE", 1);
+    // It may have checked the script and be about to look.
+    crate::support::pause(0.5);
     edit("first", "second").dispatch("Job n=2");
     worker.prints("second", 1).prints("DONE", 2);
     let before = processes(&site);
+    crate::support::pause(0.5);
     site.job("Job", &format!("timeout = 50\n{}", site.read("jobs/Job.toml"))).dispatch("Job n=3");
     worker.prints("DONE", 3);
     assert_eq!(processes(&site), before + 1);

@@ -240,8 +240,15 @@ impl Process {
 
     /// Ends its input, and stops it if it does not then end by itself.
     pub fn dismiss(&mut self) {
+        self.dismiss_within(LINGER);
+    }
+
+    pub fn dismiss_within(&mut self, patience: Duration) {
         self.end_input();
-        self.next_signal.get_or_insert((Signal::TERM, Instant::now() + LINGER));
+        let due = Instant::now() + patience;
+        if let (Signal::TERM, at) = self.next_signal.get_or_insert((Signal::TERM, due)) {
+            *at = due.min(*at);
+        }
     }
 
     /// TERM now, and KILL if need be.

@@ -32,6 +32,7 @@ pub struct Recorder {
     connection: Name,
     sheets: Vec<Sheet>,
     held_bytes: usize,
+    unpruned_bytes: usize,
     allowance: f64,
     refilled_at: Instant,
     write_at: Instant,
@@ -55,6 +56,7 @@ impl Recorder {
             connection: Name::new(&store.connection.name),
             sheets: Vec::new(),
             held_bytes: 0,
+            unpruned_bytes: 0,
             allowance: FULL_ALLOWANCE,
             refilled_at: now,
             write_at: now - SAVED_UP,
@@ -137,11 +139,13 @@ impl Recorder {
             None => self.writer.insert(self.history.impatient()?),
         };
         let now = Instant::now();
-        let prunes = now >= self.prune_at || self.held_bytes > SHEET_BYTES;
+        let unpruned_bytes = self.unpruned_bytes + self.held_bytes;
+        let prunes = now >= self.prune_at || unpruned_bytes > SHEET_BYTES;
         writer.append(&self.sheets, prunes.then_some(self.retention))?;
         if prunes {
             self.prune_at = now + PRUNE_EVERY;
         }
+        self.unpruned_bytes = if prunes { 0 } else { unpruned_bytes };
         self.sheets.clear();
         self.held_bytes = 0;
         Ok(())

@@ -14,6 +14,8 @@ const MEMORY_CHECK_EVERY: Duration = Duration::from_millis(10);
 
 /// For the app to boot or to do its bookkeeping, which a job's own timeout need not allow for.
 const APP_TIME_MS: u64 = 60_000;
+/// For the app's `terminating` callbacks, which often send what it has gathered.
+const APP_EXIT: Duration = Duration::from_secs(10);
 
 pub struct Runner {
     pub process: Process,
@@ -39,6 +41,7 @@ pub enum Kind {
 
 pub struct Server {
     pub scripts: Vec<(PathBuf, Option<Stamp>)>,
+    pub is_php: bool,
     /// The PHP handler has yet to say that it is ready.
     pub is_booting: bool,
     pub has_replied: bool,
@@ -95,6 +98,14 @@ impl Runner {
         matches!(&self.kind, Kind::Server(server) if !server.is_retiring)
             && self.stopped.is_none()
             && !self.process.has_exited()
+    }
+
+    /// Ends a process that has no job in hand.
+    pub fn dismiss(&mut self) {
+        match self.server() {
+            Some(Server { is_php: true, is_booting: false, .. }) => self.process.dismiss_within(APP_EXIT),
+            _ => self.process.dismiss(),
+        }
     }
 
     pub fn deadline_of(task: &Task) -> u64 {

@@ -108,7 +108,7 @@ impl Pool {
             }
             runner.process.feed();
             if runner.tasks.is_empty() && !runner.is_open() {
-                runner.process.dismiss();
+                runner.dismiss();
             }
         }
     }

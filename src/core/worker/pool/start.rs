@@ -101,9 +101,11 @@ impl Pool {
             _ => (php::bridge(&desk.project), Vec::new(), (php::CONNECTION_VARIABLE, &desk.store.connection.name)),
         };
         let scripts = scripts.into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect();
+        let is_php = Rc::ptr_eq(file, &desk.php);
         let server = Server {
             scripts,
-            is_booting: Rc::ptr_eq(file, &desk.php),
+            is_php,
+            is_booting: is_php,
             has_replied: false,
             is_retiring: false,
             is_stderr_shared: false,
