@@ -31,6 +31,8 @@ pub struct Scanner {
     flowing: HashSet<Name>,
     /// By queue, and by whether the look is from its start.
     costs: HashMap<(Name, bool), Costs>,
+    /// A server sends all that it is asked for, so a page asks for no more jobs than the last one showed to fit.
+    fitting: usize,
     pub shortcuts: Shortcuts,
 }
 
@@ -86,6 +88,7 @@ impl Scanner {
             has_indexes: None,
             flowing: HashSet::default(),
             costs: HashMap::default(),
+            fitting: LARGEST_PAGE,
             shortcuts: Shortcuts::new(queue.db.dialect()),
         }
     }
@@ -190,6 +193,7 @@ impl<'a> Scan<'a, '_> {
         let (db, scanner) = (&self.queue.db, &mut *self.scanner);
         // SQLite would plan afresh for each bound limit, so it gets a few fixed sizes. A server gets one round trip.
         let is_sqlite = db.dialect() == Dialect::Sqlite;
+        let size = size.min(scanner.fitting);
         let size = if size > 16 && is_sqlite { 1 << size.ilog2() } else { size };
         let is_postgres = db.dialect() == Dialect::Postgres;
         let may_be_empty = is_postgres && stretch.reason.is_none() && !scanner.flowing.contains(name);
@@ -228,6 +232,11 @@ impl<'a> Scan<'a, '_> {
         }
         costs.into_iter().for_each(|costs| costs.note(walks_key, started.elapsed()));
         scanner.shortcuts.note(&page);
+        if !page.is_empty() {
+            let ready = page.iter().filter(|job| !job.payload.is_empty()).count();
+            let fitting = (LARGEST_PAGE_BYTES * ready).checked_div(bytes).unwrap_or(LARGEST_PAGE);
+            scanner.fitting = fitting.min(scanner.fitting * 2).clamp(1, LARGEST_PAGE);
+        }
         let is_last = page.len() < size && bytes < LARGEST_PAGE_BYTES;
         if stretch.reason.is_none() && is_last == scanner.flowing.contains(name) {
             _ = if is_last { scanner.flowing.remove(name) } else { scanner.flowing.insert(name.clone()) };
