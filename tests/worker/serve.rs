@@ -1,6 +1,7 @@
 //! Handlers that stay.
 
 use crate::site::{Site, on_stores};
+use crate::support::pause;
 
 on_stores!(one_process_serves_many_jobs, replies_may_come_out_of_order, a_crash_under_prefetch_fails_only_the_culprit);
 
@@ -138,11 +139,11 @@ fn a_daemon_picks_up_a_mended_or_edited_script() {
     edit("syntax ( error", "echo first; reply done");
     worker.prints("DONE", 1);
     // It may have checked the script and be about to look.
-    crate::support::pause(0.5);
+    pause(0.5);
     edit("first", "second").dispatch("Job n=2");
     worker.prints("second", 1).prints("DONE", 2);
     let before = processes(&site);
-    crate::support::pause(0.5);
+    pause(0.5);
     site.job("Job", &format!("timeout = 50\n{}", site.read("jobs/Job.toml"))).dispatch("Job n=3");
     worker.prints("DONE", 3);
     assert_eq!(processes(&site), before + 1);
@@ -167,4 +168,18 @@ fn prefetch_is_refused_with_one_try() {
     let site = Site::new("sqlite");
     serve(&site, "", "prefetch = 8");
     site.run("dispatch Job n=1").exits(2).says(&["jobs/Job.toml:2", "tries = 1"]);
+}
+
+#[test]
+fn prefetch_sends_only_a_few_large_jobs_ahead() {
+    for (argument, value) in [("'string'", "x".repeat(1 << 20)), ("{ model = 'Order' }", "1".into())] {
+        let site = Site::new("sqlite");
+        site.with_orders().sql("update orders set customer = hex(zeroblob(1 << 19))");
+        site.job("Job", &format!("serve = 'cat > requests'\ntries = 2\nprefetch = 64\n[args]\nlarge = {argument}"));
+        site.pipe("dispatch Job --from -", format!("large\n{}", format!("{value}\n").repeat(20))).exits(0);
+        let worker = site.start("queue:work");
+        worker.prints("RUNNING", 7);
+        pause(0.5);
+        assert_eq!(site.number("select count(reserved_at) from jobs"), 7, "{argument}");
+    }
 }

@@ -116,7 +116,13 @@ impl Process {
                 Err(Errno::AGAIN) if self.unread.is_some() && !std::mem::replace(&mut self.has_wide_pipe, true) => {
                     let _ = rustix::pipe::fcntl_setpipe_size(stdin, 512 << 10);
                 }
-                Err(Errno::AGAIN | Errno::INTR) => return,
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    // Under `prefetch`, more may come for ever before all of this has gone.
+                    if self.written > self.input.len() / 2 {
+                        self.input.drain(..std::mem::take(&mut self.written));
+                    }
+                    return;
+                }
                 // A handler need not read its document.
                 Err(_) => self.stdin = None,
             }

@@ -21,6 +21,8 @@ use std::time::{Duration, Instant};
 const LOCK_POLL_MS: i64 = 100;
 /// Jobs that need no process are taken in pages of this many.
 const PAGE: usize = 64;
+/// A large job takes several places in such a page.
+const BYTES_PER_PLACE: usize = 128 << 10;
 const LONG_PAGE: usize = 256;
 /// Rows that were read longer before their job was reserved are read again.
 const PREPARED_FOR: Duration = Duration::from_millis(2);
@@ -242,7 +244,7 @@ impl Intake for Turn<'_> {
             self.capacity.take(&task);
         } else {
             // SQL that runs after the commit waits its turn, and a crash meanwhile would cost it a try.
-            self.taken.idle += if task.verdict.is_none() { PAGE } else { 1 };
+            self.taken.idle += if task.verdict.is_none() { PAGE } else { 1 + task.job.payload.len() / BYTES_PER_PLACE };
         }
         self.taken.reserved.push(task);
         Ok(Answer::Reserve)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from cases import fan_out, growth, inspector, laravel, observe, scale, servers, sqlite, start_up, wake_up
+from cases import fan_out, growth, inspector, laravel, large_jobs, observe, scale, servers, sqlite, start_up, wake_up
 from harness.bench import Bench
 from harness.results import Result
 
@@ -31,6 +31,7 @@ GROUPS: dict[str, list[Case]] = {
         servers.postgres_delayed,
         servers.mysql_delayed,
         servers.redis_delayed,
+        large_jobs.large_jobs,
     ],
     "laravel": [laravel.php_job],
     "observe": [observe.history_cost, observe.dashboard_cost, observe.first_pages],

@@ -11,7 +11,7 @@ from harness.process import Command, output, started
 from harness.project import Project, new_project
 from harness.results import Peer, Result, limit
 from harness.usage import PeakMemory
-from harness.workload import ORDERS, SQL
+from harness.workload import NOTE, ORDERS, SQL
 
 MONITOR = "queue:monitor --max=9999999"
 TENTH = "a tenth as many"
@@ -44,7 +44,7 @@ def tour(project: Project, jobs: int, padding: int) -> dict[str, Cost]:
     def run(line: str, *more: str | Path, state: str = "", status: int = 0) -> None:
         costs[f"{line} {state}".strip()] = cost_of(project.command(*line.split(), *more), project.root, status)
 
-    (project.root / "jobs/ShipOrder.toml").write_text(SQL.toml() + 'note = { type = "string", default = "" }\n')
+    (project.root / "jobs/ShipOrder.toml").write_text(SQL.toml() + NOTE)
     lines = project.root / "orders.csv"
     lines.write_text("order,note\n" + "".join(f"{line % ORDERS + 1},{'x' * padding}\n" for line in range(jobs // 2)))
     output(project.command("migrate"))

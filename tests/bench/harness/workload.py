@@ -38,6 +38,9 @@ class Job:
         return "\n".join([*lines, "[args]", 'order = { model = "Order" }', ""])
 
 
+# A further argument, to make a job large.
+NOTE = 'note = { type = "string", default = "" }\n'
+
 SQL = Job("ShipOrder", {"sql": "update orders set shipped = shipped + 1 where id = :order_id"})
 # An odd order breaks the column's NOT NULL.
 SQL_HALF_FAILING = Job(

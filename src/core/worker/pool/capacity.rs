@@ -5,12 +5,21 @@ use crate::core::project::JobFile;
 use crate::core::worker::{Task, runner::Runner};
 use std::rc::Rc;
 
+/// About how much a handler is sent ahead, whatever its `prefetch`. The worker holds each job four times over.
+const MOST_AHEAD_BYTES: usize = 8 << 20;
+
 /// It mirrors the choices that `Pool::start` will make.
 pub struct Capacity {
     free: usize,
     spare: Vec<(Rc<JobFile>, usize)>,
     wary: Vec<String>,
     appetite: usize,
+    /// How many requests of the recent size fit in `MOST_AHEAD_BYTES`.
+    most_ahead: usize,
+}
+
+fn most_ahead(bytes: usize) -> usize {
+    (MOST_AHEAD_BYTES / bytes.max(1)).max(1)
 }
 
 /// A job that waits for a gate must start as soon as it has passed it.
@@ -36,14 +45,15 @@ impl Capacity {
     }
 
     pub fn take(&mut self, task: &Task) {
+        let most = self.most_ahead.min(most_ahead(task.job.payload.len()));
         if self.free > 0 {
             self.free -= 1;
-            self.appetite = prefetch(&task.file, self.wary.contains(&task.file.name));
+            self.appetite = prefetch(&task.file, self.wary.contains(&task.file.name)).min(most);
             self.spare.extend((self.appetite > 1).then(|| (task.file.clone(), self.appetite - 1)));
         } else if let Some((_, spare)) =
             self.spare.iter_mut().find(|(file, spare)| *spare > 0 && Rc::ptr_eq(file, &task.file))
         {
-            *spare -= 1;
+            *spare = most.min(*spare) - 1;
         }
     }
 }
@@ -51,8 +61,10 @@ impl Capacity {
 impl Pool {
     pub fn capacity(&self) -> Capacity {
         let working = self.runners.iter().filter(|runner| runner.is_open() && !runner.tasks.is_empty());
+        let most_ahead = self.request_bytes.map_or(1, most_ahead);
         let spare = |runner: &Runner| {
-            prefetch(&runner.file, self.wary.contains_key(&runner.file.name)).saturating_sub(runner.tasks.len())
+            let most = prefetch(&runner.file, self.wary.contains_key(&runner.file.name)).min(most_ahead);
+            most.saturating_sub(runner.tasks.len())
         };
         Capacity {
             free: self.free_slots(),
@@ -62,7 +74,13 @@ impl Pool {
                 .collect(),
             wary: self.wary.keys().cloned().collect(),
             appetite: self.appetite,
+            most_ahead,
         }
+    }
+
+    /// A job's rows are read after it is taken, so earlier requests must say how large the next will be.
+    pub(super) fn note_request(&mut self, bytes: usize) {
+        self.request_bytes = Some(self.request_bytes.map_or(bytes, |recent| bytes.max(recent - recent / 16)));
     }
 
     pub fn remember(&mut self, capacity: &Capacity) {

@@ -33,6 +33,8 @@ pub struct Pool {
     wary: HashMap<String, usize>,
     /// How many jobs a free slot took last time.
     appetite: usize,
+    /// The size of recent requests for jobs with `prefetch`, inclining to the largest.
+    request_bytes: Option<usize>,
     last_answer_took: Duration,
     pub events: Vec<Event>,
 }
@@ -54,6 +56,7 @@ impl Pool {
             launcher: None,
             wary: HashMap::default(),
             appetite: 1,
+            request_bytes: None,
             last_answer_took: Duration::MAX,
             events: Vec::new(),
         }

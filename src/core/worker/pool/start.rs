@@ -43,9 +43,14 @@ impl Pool {
             server.is_stderr_shared |= in_hand > 0;
             task.write_request(runner.process.input());
         }
+        let payload_bytes = task.job.payload.len();
         runner.tasks.push_back((task, start));
         if in_hand == 0 {
             runner.restart_clock();
+        }
+        if file.prefetch > 1 {
+            let sent = (runner.process.input_length() - start) as usize;
+            self.note_request(sent.max(payload_bytes));
         }
     }
 
