@@ -68,6 +68,12 @@ impl ReadAhead {
 
     pub fn forget(&mut self) {
         self.expected.clear();
+        self.ready.clear();
+        // A turn may end before it comes to any of them.
+        if let Some(Some(reader)) = LazyCell::get(&self.reader) {
+            reader.reached.store(self.shown, Relaxed);
+            reader.results.try_iter().for_each(drop);
+        }
     }
 
     pub fn take(&mut self, id: i64) -> Option<Read> {
@@ -106,5 +112,24 @@ impl Reader {
         // As deep as the main thread's, for payloads that nest to the limit.
         std::thread::Builder::new().stack_size(8 << 20).spawn(work).ok()?;
         Some(Self { payloads, results, reached })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_no_turn_came_to_is_thrown_away() {
+        let ((payloads, _inbox), (outbox, results)) = (channel(), channel());
+        thread_local!(static READER: std::cell::Cell<Option<Reader>> = const { std::cell::Cell::new(None) });
+        READER.set(Some(Reader { payloads, results, reached: Arc::default() }));
+        let mut ahead = ReadAhead { reader: LazyCell::new(|| READER.take()), ..ReadAhead::default() };
+        let jobs: Vec<_> = (0..64).map(|id| Job { id, payload: b"{}".into(), ..Job::default() }).collect();
+        ahead.expect(&jobs);
+        outbox.send(Vec::new()).unwrap();
+        ahead.forget();
+        let reader = ahead.reader.as_ref().unwrap();
+        assert_eq!((reader.results.try_iter().count(), reader.reached.load(Relaxed)), (0, 56));
     }
 }
