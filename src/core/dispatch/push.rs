@@ -108,7 +108,9 @@ impl<'d> Dispatcher<'d> {
                     None => error,
                 })
             };
-            store(uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?)?;
+            let built: Vec<_> = uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?;
+            self.source.note_jobs(built.len(), built.iter().map(|it| it.job.payload.len()).sum());
+            store(built)?;
             let lines = self.source.next_chunk().inspect_err(|_| self.has_read_on = true)?;
             if lines.is_some() {
                 self.has_read_on = true;

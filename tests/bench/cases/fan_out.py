@@ -31,13 +31,21 @@ def bulk_dispatch(bench: Bench) -> Iterator[Result]:
 
 
 def bulk_memory(bench: Bench) -> Iterator[Result]:
-    """Peak memory of `dispatch --from` with 1,000,000 lines."""
+    """Peak memory of `dispatch --from` with 1,000,000 lines, and with snapshots of large rows."""
     jobs = bench.scaled(1_000_000)
     with new_project(bench) as project:
         memory = PeakMemory(project.root)
         seconds([*memory.launcher, *project.bulk_dispatch_command(SQL, jobs)], project.log)
         project.expect_waiting(jobs)
         yield Result(f"`dispatch --from`, {jobs:,} lines: peak memory", "MiB", memory.mib(), None, limit(64))
+    jobs = bench.scaled(400)
+    with new_project(bench) as project:
+        project.sqlite.query(f"update orders set customer = hex(zeroblob({1 << 19})) where id <= {jobs}")
+        command, memory = project.bulk_dispatch_command(SQL, jobs), PeakMemory(project.root)
+        (project.root / "jobs/ShipOrder.toml").write_text(SQL.toml().replace("model =", "snapshot ="))
+        seconds([*memory.launcher, *command], project.log)
+        project.expect_waiting(jobs)
+        yield Result(f"`dispatch --from`, {jobs} snapshots of 1 MiB: peak memory", "MiB", memory.mib(), None, limit(64))
 
 
 def drain_rate(bench: Bench, job: Job, jobs: int, failing: int, batched: bool) -> float:
