@@ -1,6 +1,7 @@
 //! PHP jobs do under our worker what they do under artisan's.
 
 use crate::support::{App, on_stacks};
+use rustix::process::Signal;
 
 on_stacks!([sqlite, postgres, redis]:
     every_kind_of_job_runs_as_under_artisan,
@@ -123,8 +124,20 @@ fn context_reaches_its_own_jobs_and_no_others() {
 fn the_app_is_terminated_when_its_process_ends() {
     assert_eq!(
         same_under_both(&App::new("sqlite"), &["act:terminating:2"], 0),
-        ["terminating: attempt 1", "terminated"]
+        ["terminating: attempt 1", "terminating now", "terminated"]
     );
+}
+
+#[test]
+#[ignore = "needs PHP"]
+fn a_second_signal_does_not_wait_for_the_app_to_terminate() {
+    let app = App::new("sqlite");
+    app.queue("act:terminating:8");
+    let worker = app.start("queue:work");
+    worker.prints("DONE", 1).signal(Signal::TERM);
+    app.wait_for_journal("terminating now");
+    worker.stop().exits(0);
+    assert_eq!(app.take_journal(), ["terminating: attempt 1", "terminating now"]);
 }
 
 #[test]

@@ -216,7 +216,10 @@ impl<'o> Worker<'o> {
             .into_iter()
             .flatten()
             .fold(self.chores.next_at(), Instant::min);
+        self.wait_until(wake_at, now, is_looking);
+    }
 
+    fn wait_until(&mut self, wake_at: Instant, now: Instant, is_looking: bool) {
         let mut fds = vec![PollFd::from_borrowed_fd(self.signals.fd(), PollFlags::IN)];
         let watch = self.pace.listening(now).filter(|_| is_looking && wake_at > now);
         let is_watching = watch.is_some();
@@ -250,7 +253,12 @@ impl<'o> Worker<'o> {
         self.pool.retire_all();
         self.pool.feed();
         while !self.pool.runners.is_empty() {
-            self.wait();
+            if self.signals.stops() > 1 {
+                self.pool.runners.iter_mut().for_each(|runner| runner.process.stop());
+            }
+            self.observer.flush();
+            let now = Instant::now();
+            self.wait_until(self.pool.wake_at(now).unwrap_or(now + Duration::from_secs(1)), now, false);
         }
         if self.fatal.is_none() && self.settlements.is_empty() {
             self.take_stock();

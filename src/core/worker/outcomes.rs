@@ -172,12 +172,13 @@ impl Worker<'_> {
         }
     }
 
-    /// Runs the `failed` commands of jobs whose failure is committed, with their rows as far as they can be had.
+    /// In a lull, no end may be left to commit.
     pub(super) fn can_start_hook(&self) -> bool {
         let follows_ends = self.desk.has_lulls() && !self.settlements.is_empty();
         !self.hooks.is_empty() && self.pool.free_slots() > 0 && !follows_ends
     }
 
+    /// Runs the `failed` commands of jobs whose failure is committed, with their rows as far as they can be had.
     pub(super) fn start_hooks(&mut self) {
         while self.can_start_hook()
             && let Some((mut task, error)) = self.hooks.pop_front()
