@@ -10,6 +10,7 @@ on_stores!(
     a_member_adds_chains_to_its_batch,
     discarded_missing_and_duplicate_members_end_it,
     cancelling_clearing_and_losing_members_end_it,
+    clearing_members_of_several_batches_cancels_the_rest_of_each,
     a_crashed_member_ends_it,
     waiting_and_pruning,
 );
@@ -136,6 +137,16 @@ fn cancelling_clearing_and_losing_members_end_it(site: &Site) {
     site.ok("queue:work --drain");
     assert_eq!(log(site), ["cleared 1000/1000/1000", "cancelled 2/2/1", "lost 1/1/0"]);
     site.run("batch:wait lost").exits(1);
+}
+
+fn clearing_members_of_several_batches_cancels_the_rest_of_each(site: &Site) {
+    add_jobs(site).with_orders();
+    for (batch, orders) in [("a", "1\n2"), ("b", "3\n1"), ("c", "2\n3")] {
+        site.pipe(&format!("dispatch Ship --from - --batch {batch}"), format!("order\n{orders}")).exits(0);
+    }
+    assert_eq!(site.ok("queue:clear --model Order:1 --json").json()["cleared"], 2);
+    assert_eq!(["a", "b", "c"].map(|batch| counts(site, batch).starts_with("cancelled")), [true, true, false]);
+    assert_eq!((site.waiting().len(), site.errors().len()), (2, 2));
 }
 
 fn a_crashed_member_ends_it(site: &Site) {

@@ -2,12 +2,13 @@
 
 use crate::support::*;
 use crate::worker::{Worker, gate};
-use claimtag::core::queue::Hold;
+use claimtag::core::queue::{Hold, NewJob};
 use claimtag::core::rules::Limit;
 
 on_stores!(
     a_job_without_a_handler_is_passed_over_once_and_left_as_it_is,
     gated_jobs_block_nobody_and_keep_their_order,
+    large_jobs_among_many_delayed_ones_come_whole_and_in_order,
     a_finished_job_ends_in_its_turn,
     a_limiter_counts_only_the_starts_that_it_allows,
 );
@@ -67,4 +68,16 @@ fn a_limiter_counts_only_the_starts_that_it_allows(site: &Site) {
     assert_eq!(other.queue.throttle("other", &limit, true).unwrap(), None);
     let brief = Limit::try_from("2/100ms".to_owned()).unwrap();
     eventually(|| other.queue.throttle("api", &brief, true).unwrap().is_none().then_some(()));
+}
+
+fn large_jobs_among_many_delayed_ones_come_whole_and_in_order(site: &Site) {
+    let (store, padding) = (site.with_jobs(&[]), "x".repeat(1 << 20));
+    let payloads: Vec<_> = (0..9).map(|n| format!(r#"{{"uuid":"large-{n}","data":"{padding}""#)).collect();
+    for (run, delayed) in payloads.chunks(3).zip([1500, 1, 90]) {
+        push(&store, numbered("later", delayed).iter().map(|name| new_job(&store, "default", name, 3600)));
+        push(&store, run.iter().map(|start| NewJob::new("default", format!("{start}}}"), store.queue.now(), 0)));
+    }
+    let taken = Worker::new(&store, false).take(20);
+    assert_eq!(taken.len(), payloads.len());
+    assert!(taken.iter().zip(&payloads).all(|(job, start)| job.payload.starts_with(start.as_bytes())));
 }

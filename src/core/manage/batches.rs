@@ -11,6 +11,7 @@ use crate::core::queue::books::{Batch, FailedJob, FailedSearch};
 use crate::core::queue::{End, Search, Store};
 use crate::core::rules::{BatchState, BatchStep, exception};
 use anyhow::{Context, Result};
+use foldhash::HashSet;
 use serde::Serialize;
 
 /// A batch as JSON, with Laravel's meaning for the counters.
@@ -71,7 +72,7 @@ fn take_step(store: &Store, id: &str, step: BatchStep) -> Result<()> {
 /// Returns how many waiting members it moved to the failed jobs.
 pub fn cancel_batch(project: &Project, store: &Store, id: &str) -> Result<u64> {
     take_step(store, id, BatchStep::Cancelled)?;
-    let count = cancel_members(project, store, id)?;
+    let count = cancel_members(project, store, [id])?;
     // Members that were deleted behind our back would keep the batch from ever coming to rest.
     if let Some(Batch { state, connection: Some(_), .. }) = store.books.batches.find(id)?
         && !state.is_at_rest()
@@ -82,24 +83,22 @@ pub fn cancel_batch(project: &Project, store: &Store, id: &str) -> Result<u64> {
     Ok(count)
 }
 
-/// If the batch is one of ours and is cancelled, moves its waiting members to the failed jobs. Those of Laravel's
-/// batches stay, since their classes decide whether to run.
-pub fn cancel_members(project: &Project, store: &Store, id: &str) -> Result<u64> {
-    if !store
-        .books
-        .batches
-        .find(id)?
-        .is_some_and(|batch| batch.connection.is_some() && batch.state.cancelled_at.is_some())
-    {
-        return Ok(0);
+/// Moves to the failed jobs the waiting members of each of these batches that is ours and is cancelled. Those of
+/// Laravel's batches stay, since their classes decide whether to run.
+pub fn cancel_members<'i>(project: &Project, store: &Store, ids: impl IntoIterator<Item = &'i str>) -> Result<u64> {
+    let mut cancelled = HashSet::default();
+    for id in ids {
+        let batch = store.books.batches.find(id)?;
+        cancelled.extend(batch.filter(|it| it.connection.is_some() && it.state.cancelled_at.is_some()).map(|_| id));
     }
+    let Some(first) = cancelled.iter().next() else { return Ok(0) };
+    let search = Search { containing: (cancelled.len() == 1).then_some(first), ..Search::default() };
     let now = store.queue.now();
-    let (count, _) =
-        sweep(project, store, Search { containing: Some(id), ..Search::default() }, |job, _, contents, _| {
-            let is_waiting_member =
-                contents.batch_id.as_deref() == Some(id) && State::of(job, store, now) != State::Running;
-            is_waiting_member.then(|| End::Fail(exception::cancelled_with_batch()))
-        })?;
+    let (count, _) = sweep(project, store, search, |job, _, contents, _| {
+        let is_member = contents.batch_id.as_deref().is_some_and(|id| cancelled.contains(id));
+        (is_member && State::of(job, store, now) != State::Running)
+            .then(|| End::Fail(exception::cancelled_with_batch()))
+    })?;
     Ok(count)
 }
 

@@ -3,7 +3,7 @@
 use crate::core::clock::Seconds;
 use crate::core::payload::Name;
 use crate::core::project::{Catalog, Lookup, Project};
-use crate::core::queue::{Liveness, Presence, Store, WorkerRecord, cache};
+use crate::core::queue::{Liveness, Presence, Sighting, Store, WorkerRecord, cache};
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,15 +43,20 @@ pub struct WorkerReport {
     pub liveness: Liveness,
 }
 
+/// What this machine can tell of a worker, and whether it is gone.
+pub(super) fn judge(store: &Store, sighting: &Sighting) -> (Liveness, bool) {
+    let liveness = Presence::liveness(&store.connection.location, &sighting.record.id);
+    (liveness, sighting.is_gone(liveness, store.connection.retry_after, store.queue.lull(), store.queue.now()))
+}
+
 pub fn report_workers(store: &Store) -> Result<Vec<WorkerReport>> {
-    let (connection, mut records) = (&store.connection, store.queue.workers()?);
+    let mut records = store.queue.workers()?;
     records.sort_by_key(|record| (record.started_at, record.pid));
-    let report = |record: WorkerRecord| {
-        let liveness = Presence::liveness(&connection.location, &record.id);
-        let is_gone = record.is_gone(liveness, connection.retry_after, store.queue.lull(), store.queue.now());
-        WorkerReport { is_gone, liveness, record }
+    let report = |sighting: Sighting| {
+        let (liveness, is_gone) = judge(store, &sighting);
+        WorkerReport { is_gone, liveness, record: sighting.record }
     };
-    Ok(records.into_iter().map(report).collect())
+    Ok(records.into_iter().map(Sighting::from).map(report).collect())
 }
 
 /// Reports on these queues in this order, or given none, on all that are known, the longest wait first.

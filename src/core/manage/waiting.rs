@@ -1,12 +1,13 @@
 //! Jobs that are on a queue: listing, clearing and cancelling them.
 
+use super::monitor::judge;
 use super::{Filter, Reader, WorkerReport, report_workers};
 use crate::core::clock::{self, Seconds};
 use crate::core::dispatch::{locks, wait};
 use crate::core::payload::{Contents, Envelope};
 use crate::core::project::Project;
 use crate::core::queue::cache::{self, Flag};
-use crate::core::queue::{End, Job, Liveness, Presence, Purpose, Search, Settlement, Store};
+use crate::core::queue::{End, Job, Liveness, Presence, Purpose, Search, Settlement, Sighting, Store};
 use crate::core::rules::{BatchStep, exception};
 use anyhow::Result;
 use foldhash::HashSet;
@@ -59,6 +60,10 @@ fn passes(filter: &Filter, job: &Job, envelope: Option<&Envelope>, reader: &mut 
 
 /// Frees the jobs of workers that are gone. Returns whether there were any.
 pub fn reap_workers(store: &Store, except: Option<&str>) -> Result<bool> {
+    let is_gone = |it: &Sighting| Some(it.record.id.as_str()) != except && judge(store, it).1;
+    if !store.queue.roll_call()?.iter().any(is_gone) {
+        return Ok(false);
+    }
     let (location, mut has_freed) = (&store.connection.location, false);
     for WorkerReport { record, is_gone, liveness } in report_workers(store)? {
         if is_gone && Some(record.id.as_str()) != except {
@@ -147,7 +152,7 @@ pub fn clear(project: &Project, store: &Store, filter: &Filter) -> Result<(u64, 
             })
         },
     )?;
-    batches.iter().try_for_each(|batch| super::cancel_members(project, store, batch).map(drop))?;
+    super::cancel_members(project, store, batches.iter().map(|batch| batch.as_str()))?;
     Ok(counts)
 }
 
@@ -181,11 +186,8 @@ pub fn cancel(project: &Project, store: &Store, uuid: &str) -> Result<Cancelled>
                 Some(End::Fail(exception::cancelled("The job was cancelled before it ran.")))
             };
             if sweep(project, store, Search { id: Some(job.id), ..Search::default() }, end)?.0 > 0 {
-                Envelope::parse(&job.payload)
-                    .ok()
-                    .and_then(|it| it.batch_id)
-                    .map(|batch| super::cancel_members(project, store, &batch))
-                    .transpose()?;
+                let batch = Envelope::parse(&job.payload).ok().and_then(|it| it.batch_id);
+                super::cancel_members(project, store, batch.as_deref())?;
                 break Cancelled::Waiting;
             }
         }

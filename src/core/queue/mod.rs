@@ -87,6 +87,11 @@ pub trait Queue {
 
     fn workers(&self) -> Result<Vec<WorkerRecord>>;
 
+    /// The same for a loop. On Redis, saying which jobs a worker holds takes reading them all.
+    fn roll_call(&self) -> Result<Vec<Sighting>> {
+        Ok(self.workers()?.into_iter().map(Sighting::from).collect())
+    }
+
     /// Forgets a dead worker and lets others take its jobs, unless it has been heard from since `worker` was read.
     fn reap(&self, worker: &WorkerRecord) -> Result<()>;
 
@@ -281,16 +286,30 @@ pub struct WorkerRecord {
 impl WorkerRecord {
     /// An idle worker writes only this often.
     pub const IDLE_HEARTBEAT: Duration = Duration::from_secs(15);
+}
 
+pub struct Sighting {
+    /// It may lack its `jobs`.
+    pub record: WorkerRecord,
+    pub held: usize,
+}
+
+impl From<WorkerRecord> for Sighting {
+    fn from(record: WorkerRecord) -> Self {
+        Self { held: record.jobs.len(), record }
+    }
+}
+
+impl Sighting {
     /// Whether its jobs may be taken. `liveness` is what this machine can tell.
     pub fn is_gone(&self, liveness: Liveness, retry_after: Duration, lull: Duration, now: Seconds) -> bool {
         let patience =
-            if self.jobs.is_empty() { retry_after.max(4 * Self::IDLE_HEARTBEAT) } else { retry_after + lull };
+            if self.held == 0 { retry_after.max(4 * WorkerRecord::IDLE_HEARTBEAT) } else { retry_after + lull };
         match liveness {
             Liveness::Dead => true,
             Liveness::Alive => false,
-            Liveness::Fenced => !self.jobs.is_empty(),
-            Liveness::Unknown => now >= self.seen_at + RESERVATION_LEAD + super::clock::whole_seconds(patience),
+            Liveness::Fenced => self.held > 0,
+            Liveness::Unknown => now >= self.record.seen_at + RESERVATION_LEAD + super::clock::whole_seconds(patience),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::core::manage;
 use crate::core::payload::Name;
 use crate::core::project::{Catalog, Lookup, Project, Supervisor};
 use crate::core::queue::cache::{self, Flag};
-use crate::core::queue::{Store, WorkerRecord};
+use crate::core::queue::{Sighting, Store};
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use std::path::PathBuf;
@@ -110,14 +110,14 @@ impl Watch {
         for (queue, _) in queues.iter().zip(&flags[2..]).filter(|(_, paused)| paused.or(flags[1]).is_none()) {
             waited = waited.max(store.queue.oldest_ready_since(queue)?.map(|since| (now - since).max(0)));
         }
-        let workers = store.queue.workers()?;
+        let workers = store.queue.roll_call()?;
         Ok(Reading { waited, workers: self.activities(workers, now) })
     }
 
-    fn activities(&mut self, workers: Vec<WorkerRecord>, now: Seconds) -> HashMap<i64, Activity> {
+    fn activities(&mut self, workers: Vec<Sighting>, now: Seconds) -> HashMap<i64, Activity> {
         let (before, system) = (std::mem::take(&mut self.sightings), rustix::system::uname());
         let host = system.nodename().to_string_lossy();
-        let activity = |worker: WorkerRecord| {
+        let activity = |Sighting { record: worker, held }| {
             let (earlier, last) = match before.get(&worker.id) {
                 Some(&(earlier, last)) if last == worker.seen_at => (earlier, last),
                 known => (known.map_or(0, |(_, last)| *last), worker.seen_at),
@@ -125,13 +125,13 @@ impl Watch {
             self.sightings.insert(worker.id, (earlier, last));
             // Jobs that end inside their transaction are never held. Their worker shows by writing every second.
             let is_streaming = now - last <= 1 && last - earlier <= 1;
-            match worker.jobs.len() as i64 {
+            match held as i64 {
                 0 if is_streaming => (worker.pid, Activity::Full),
                 0 => (worker.pid, Activity::Idle),
                 held => (worker.pid, if held >= worker.slots { Activity::Full } else { Activity::HasRoom }),
             }
         };
-        workers.into_iter().filter(|worker| worker.host == host).map(activity).collect()
+        workers.into_iter().filter(|it| it.record.host == host).map(activity).collect()
     }
 }
 

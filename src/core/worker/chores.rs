@@ -132,7 +132,7 @@ impl Worker<'_> {
         }
         while let Some(batch) = self.chores.cancelled_batches.pop() {
             // Members that this misses are cancelled when a worker comes to them.
-            let count = manage::cancel_members(&self.desk.project, &self.desk.store, &batch)?;
+            let count = manage::cancel_members(&self.desk.project, &self.desk.store, [batch.as_str()])?;
             if count > 0 {
                 tracing::warn!(
                     "batch {batch} is cancelled: {count} jobs that never ran are in the failed jobs; `claimtag queue:retry-batch {batch}` requeues them"

@@ -18,7 +18,7 @@ pub(super) use client::{Args, Client};
 use super::books::Books;
 use super::cache::Cache;
 use super::{
-    Consumer, Cursor, Job, NewJob, Purpose, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement,
+    Consumer, Cursor, Job, NewJob, Purpose, Queue, QueueStats, RESERVATION_LEAD, Search, Settled, Settlement, Sighting,
     WorkerRecord,
 };
 use crate::core::clock::{self, Seconds};
@@ -119,11 +119,19 @@ impl Queue for RedisQueue {
     }
 
     fn workers(&self) -> Result<Vec<WorkerRecord>> {
-        let found: Vec<(Seconds, String, Vec<Vec<u8>>)> = self.client.run(&scripts::WORKERS, &Args::default())?;
+        let found: Vec<(Seconds, String, Vec<Vec<u8>>)> = self.client.run(&scripts::WORKERS, &Args::of("hvals"))?;
         let read = |(seen_at, record, copies): (_, String, Vec<Vec<u8>>)| {
             let mut jobs: Vec<_> = copies.iter().map(|copy| (stamp::job_id(copy), stamp::attempts(copy))).collect();
             jobs.sort_unstable();
             Ok(WorkerRecord { seen_at, jobs, ..serde_json::from_str(&record)? })
+        };
+        found.into_iter().map(read).collect()
+    }
+
+    fn roll_call(&self) -> Result<Vec<Sighting>> {
+        let found: Vec<(Seconds, String, usize)> = self.client.run(&scripts::WORKERS, &Args::of("hlen"))?;
+        let read = |(seen_at, record, held): (_, String, _)| {
+            Ok(Sighting { record: WorkerRecord { seen_at, ..serde_json::from_str(&record)? }, held })
         };
         found.into_iter().map(read).collect()
     }

@@ -1,7 +1,7 @@
 //! Offers the jobs that a turn has popped, and adds the steps that return those not taken.
 
 use super::settle::{Popped, Ticket};
-use super::walk::next_page_size;
+use super::walk::{PAGE_BYTES, next_page_size};
 use super::{Args, RedisQueue, stamp};
 use crate::core::queue::{Answer, Hold, Intake, Queue};
 use anyhow::Result;
@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 /// All workers heed a gate's time, so a wrong one must not last.
 const LONGEST_CLOSURE_MS: i64 = 60_000;
+const MOST_SIDELINED: usize = 256;
 
 /// The head of a list that this worker leaves to others, by queue and gate.
 pub type Unwanted = HashMap<(String, String), String>;
@@ -21,8 +22,8 @@ pub struct Offers {
     pub is_full: bool,
     /// A job had the id of one that the worker holds, and must wait for it.
     pub has_twin: bool,
-    /// A queue whose list had a gated job at its head, and the size of that job.
-    gated: Option<(String, usize)>,
+    /// A queue whose list had a gated job at its head.
+    gated: Option<String>,
 }
 
 fn sha1(payload: &[u8]) -> String {
@@ -85,7 +86,7 @@ impl Offers {
                         opening(until, queue.now_ms()),
                         "rpush",
                     ));
-                    self.gated = Some((ticket.queue().into(), payload.len()));
+                    self.gated = Some(ticket.queue().into());
                 }
             }
         }
@@ -98,12 +99,18 @@ impl Offers {
 
     /// One gated job is often the first of a long run, which can be moved aside without being reserved.
     pub fn sideline(&mut self, queue: &RedisQueue, intake: &mut dyn Intake, steps: &mut Args) -> Result<()> {
-        let Some((name, size)) = self.gated.take() else { return Ok(()) };
-        let range = (queue.key(&name, ""), 0, next_page_size(32, size) - 1);
-        for payload in queue.client.command::<Vec<Vec<u8>>>("LRANGE", range)? {
-            let (job, _) = stamp::read_job(&name, &payload, queue.now());
-            let Some(Hold::Gate { name: gate, until }) = intake.objection(&job)? else { break };
-            steps.add(("sideline", &name, sha1(&job.payload), gate.as_str(), opening(until, queue.now_ms())));
+        let Some(name) = self.gated.take() else { return Ok(()) };
+        let (mut first, mut size, mut bytes) = (0, 1, 0);
+        while first < MOST_SIDELINED && bytes < PAGE_BYTES {
+            let page: Vec<Vec<u8>> = queue.client.command("LRANGE", (queue.key(&name, ""), first, first + size - 1))?;
+            for payload in &page {
+                let (job, _) = stamp::read_job(&name, payload, queue.now());
+                let Some(Hold::Gate { name: gate, until }) = intake.objection(&job)? else { return Ok(()) };
+                steps.add(("sideline", &name, sha1(payload), gate.as_str(), opening(until, queue.now_ms())));
+                bytes += payload.len();
+            }
+            let Some(largest) = page.iter().map(Vec::len).max().filter(|_| page.len() == size) else { break };
+            (first, size) = (first + size, next_page_size(size, largest));
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ macro_rules! scripts {
 }
 
 scripts! {
-    TURN = include_str!("lua/attempts.lua"), include_str!("lua/turn.lua");
+    TURN = include_str!("lua/attempts.lua"), include_str!("lua/pages.lua"), include_str!("lua/turn.lua");
 
     SWAP = include_str!("lua/attempts.lua"), include_str!("lua/swap.lua");
 
@@ -65,11 +65,12 @@ scripts! {
 
     ANNOUNCE = "go_on_when_full() write_worker(take(), take())";
 
+    /// Each with the copies of its jobs, or their number, as the command given yields.
     WORKERS = "
-        local found = {}
+        local found, command = {}, take()
         for i, worker in ipairs(call('hkeys', workers)) do
           local seen_at, record = read_worker(worker)
-          found[i] = { seen_at, record, call('hvals', held(worker)) }
+          found[i] = { seen_at, record, call(command, held(worker)) }
         end
         return found";
 
@@ -122,14 +123,15 @@ scripts! {
         if is_tied then call('hset', tied, id, call('llen', list)) end";
 
     /// Renews the locks in a staged list.
-    RENEW_STAGED = "
+    RENEW_STAGED = include_str!("lua/pages.lua"), "
         local list, lease = staged(take()), take()
-        for first = 0, call('llen', list) - 1, 3 * CHUNK do
-          local entries = call('lrange', list, first, first + 3 * CHUNK - 1)
+        in_pages(3, math.huge, math.huge, function(first, size)
+          local entries = call('lrange', list, 3 * first, 3 * (first + size) - 1)
           for i = 1, #entries, 3 do
             if tonumber(entries[i + 1]) < 0 then keep_lock(entries[i], entries[i + 2], lease) end
           end
-        end";
+          return entries
+        end)";
 
     /// The ids and lengths of the tied lists that have not expired.
     TIED = "
@@ -140,7 +142,7 @@ scripts! {
 
     /// Pushes the staged jobs and then those given, each as a queue, a time and a payload. Repeating it does nothing.
     /// A negative time marks a lock: its key, its lifetime and its owner.
-    PUBLISH = "
+    PUBLISH = include_str!("lua/pages.lua"), "
         local id, length, is_rescue = take(), take_number(), take() == '1'
         local list = staged(id)
         local receipt = list .. ':published'
@@ -168,10 +170,12 @@ scripts! {
             announce(queue, #payloads)
           end
         end
-        for _ = 1, length, 3 * CHUNK do
-          push_all(call('lrange', list, 0, 3 * CHUNK - 1), 1)
-          call('ltrim', list, 3 * CHUNK, -1)
-        end
+        in_pages(3, length / 3, math.huge, function(_, size)
+          local entries = call('lrange', list, 0, 3 * size - 1)
+          push_all(entries, 1)
+          call('ltrim', list, 3 * size, -1)
+          return entries
+        end)
         push_all(ARGV, cursor + 1)";
 
     LISTS = "return lists_of(take())";

@@ -7,7 +7,7 @@ use anyhow::Result;
 use std::collections::BTreeSet;
 
 const LARGEST_PAGE: usize = 512;
-const PAGE_BYTES: usize = 4 << 20;
+pub const PAGE_BYTES: usize = 4 << 20;
 /// On a queue that never rests, no walk would be the last.
 pub const MOST_WALKS: usize = 4;
 

@@ -15,6 +15,10 @@ use std::time::{Duration, Instant};
 
 const LARGEST_PAGE: usize = 1024;
 const LARGEST_PAGE_BYTES: usize = 4 << 20;
+/// Until a page has shown how large the jobs are.
+const FIRST_FITTING: usize = 16;
+/// A job that is passed over counts once more for each so many bytes, which take as long to read.
+const BYTES_PER_PASS: usize = 1024;
 /// How many jobs a turn passes over before it commits and leaves the rest to a walk that holds no lock.
 const PASSES_UNDER_LOCK: usize = 256;
 /// A jump counts as the jobs that could be passed in its time. Else a slow one would be due again as soon as it ended.
@@ -66,6 +70,14 @@ enum Stop {
     More,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Locked,
+    Unlocked,
+    /// Unlocked, without payloads, and only as far as the first ready job. It may be as long as it likes.
+    Skimming,
+}
+
 enum Step {
     Next,
     Park(Reason, i64),
@@ -88,8 +100,16 @@ impl Scanner {
             has_indexes: None,
             flowing: HashSet::default(),
             costs: HashMap::default(),
-            fitting: LARGEST_PAGE,
+            fitting: FIRST_FITTING,
             shortcuts: Shortcuts::new(queue.db.dialect()),
+        }
+    }
+
+    fn note_sizes(&mut self, page: &[Job], bytes: usize) {
+        self.shortcuts.note(page);
+        let ready = page.iter().filter(|job| !job.payload.is_empty()).count();
+        if let Some(fitting) = (LARGEST_PAGE_BYTES * ready).checked_div(bytes) {
+            self.fitting = fitting.min(self.fitting * 4).clamp(1, LARGEST_PAGE);
         }
     }
 }
@@ -129,6 +149,7 @@ impl<'a> Scan<'a, '_> {
     /// Moves `stretch.first` past every job that it deals with.
     fn walk_stretch(&mut self, name: &Name, frontier: &mut Frontier, stretch: &mut Stretch, now: i64) -> Result<Stop> {
         let mut size = if self.is_locked { self.intake.room().min(LARGEST_PAGE) } else { 1 };
+        let mut reading = if self.is_locked { Reading::Locked } else { Reading::Unlocked };
         loop {
             if self.intake.room() == 0 || self.is_locked && self.passed >= PASSES_UNDER_LOCK {
                 return Ok(Stop::More);
@@ -137,13 +158,17 @@ impl<'a> Scan<'a, '_> {
                 (Some(page), Some(holdings)) => holdings.reserve_early(&page).map(|()| (page, false))?,
                 (_, holdings) => {
                     holdings.as_deref_mut().map_or(Ok(()), Holdings::delete_ended)?;
-                    self.page(name, stretch, size, now / 1000, self.is_locked)?
+                    self.page(name, stretch, size, now / 1000, reading)?
                 }
             };
             let is_all_later = page.len() == LARGEST_PAGE && page.iter().all(|job| job.available_at > now / 1000);
+            let has_met_ready = match reading {
+                Reading::Skimming => page.len() < size,
+                _ => page.iter().any(|job| !job.payload.is_empty()),
+            };
             self.intake.foresee(&page);
             for job in page {
-                let id = job.id;
+                let (id, bytes) = (job.id, job.payload.len());
                 match self.consider(job, now)? {
                     Step::Next => {}
                     Step::Stop => return Ok(Stop::More),
@@ -153,7 +178,7 @@ impl<'a> Scan<'a, '_> {
                         return Ok(Stop::Empty);
                     }
                     Step::Park(reason, until) => {
-                        self.passed += 1;
+                        self.passed += 1 + bytes / BYTES_PER_PASS;
                         frontier.park(reason, id, id, until.max(now + 1));
                     }
                 }
@@ -168,6 +193,10 @@ impl<'a> Scan<'a, '_> {
             }
             size =
                 (size * 4).min(if self.is_locked { self.intake.room().clamp(64, LARGEST_PAGE) } else { LARGEST_PAGE });
+            if !self.is_locked {
+                reading =
+                    if has_met_ready || size <= self.scanner.fitting { Reading::Unlocked } else { Reading::Skimming };
+            }
         }
     }
 
@@ -182,18 +211,25 @@ impl<'a> Scan<'a, '_> {
         {
             return Ok(jobs);
         }
-        let (mut page, _) = self.page(name, stretch, size.max(SMALLEST_PEEK), now, false)?;
+        let (mut page, _) = self.page(name, stretch, size.max(SMALLEST_PEEK), now, Reading::Unlocked)?;
         page.retain(|job| !self.ours.contains(&job.id));
         self.scanner.shortcuts.keep(name, stretch.first, page, now);
         Ok(self.scanner.shortcuts.take(name, stretch.first, size))
     }
 
     /// The next jobs of a stretch, with payloads for those that are ready, and whether they are its last.
-    fn page(&mut self, name: &Name, stretch: &Stretch, size: usize, now: i64, locks: bool) -> Result<(Vec<Job>, bool)> {
+    fn page(
+        &mut self,
+        name: &Name,
+        stretch: &Stretch,
+        size: usize,
+        now: i64,
+        reading: Reading,
+    ) -> Result<(Vec<Job>, bool)> {
         let (db, scanner) = (&self.queue.db, &mut *self.scanner);
         // SQLite would plan afresh for each bound limit, so it gets a few fixed sizes. A server gets one round trip.
         let is_sqlite = db.dialect() == Dialect::Sqlite;
-        let size = size.min(scanner.fitting);
+        let size = if reading == Reading::Skimming { size } else { size.min(scanner.fitting) };
         let size = if size > 16 && is_sqlite { 1 << size.ilog2() } else { size };
         let is_postgres = db.dialect() == Dialect::Postgres;
         let may_be_empty = is_postgres && stretch.reason.is_none() && !scanner.flowing.contains(name);
@@ -204,17 +240,21 @@ impl<'a> Scan<'a, '_> {
             entry => entry.map(Entry::or_default),
         };
         let walks_key = is_postgres && costs.as_ref().is_none_or(|costs| costs.favour_key());
-        let (locking, plan) =
-            (if locks { &*scanner.locking } else { "" }, if walks_key { " /* by key */" } else { "" });
+        let (locking, plan) = (
+            if reading == Reading::Locked { &*scanner.locking } else { "" },
+            if walks_key { " /* by key */" } else { "" },
+        );
         let mut digits = itoa::Buffer::new();
         let sql =
             [scanner.reading.as_str(), if is_sqlite { digits.format(size) } else { "?6" }, locking, plan].concat();
+        let lapsed = now - self.queue.retry_after;
+        let [due_by, lapsed_by] = if reading == Reading::Skimming { [-1; 2] } else { [now, lapsed] };
         let params = [
             Param::Text(name),
             stretch.first.into(),
             stretch.last.into(),
-            now.into(),
-            (now - self.queue.retry_after).into(),
+            due_by.into(),
+            lapsed_by.into(),
             Param::Int(size as i64),
         ];
         let (mut page, mut bytes) = (Vec::with_capacity(size), 0);
@@ -231,13 +271,14 @@ impl<'a> Scan<'a, '_> {
             read()?
         }
         costs.into_iter().for_each(|costs| costs.note(walks_key, started.elapsed()));
-        scanner.shortcuts.note(&page);
-        if !page.is_empty() {
-            let ready = page.iter().filter(|job| !job.payload.is_empty()).count();
-            let fitting = (LARGEST_PAGE_BYTES * ready).checked_div(bytes).unwrap_or(LARGEST_PAGE);
-            scanner.fitting = fitting.min(scanner.fitting * 2).clamp(1, LARGEST_PAGE);
+        let mut is_last = page.len() < size && bytes < LARGEST_PAGE_BYTES;
+        let is_ready = |job: &Job| job.reserved_at.map_or(job.available_at <= now, |since| since <= lapsed);
+        if reading != Reading::Skimming {
+            scanner.note_sizes(&page, bytes);
+        } else if let Some(ready) = page.iter().position(is_ready) {
+            page.truncate(ready);
+            is_last = false;
         }
-        let is_last = page.len() < size && bytes < LARGEST_PAGE_BYTES;
         if stretch.reason.is_none() && is_last == scanner.flowing.contains(name) {
             _ = if is_last { scanner.flowing.remove(name) } else { scanner.flowing.insert(name.clone()) };
         }

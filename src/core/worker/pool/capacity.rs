@@ -14,12 +14,29 @@ pub struct Capacity {
     spare: Vec<(Rc<JobFile>, usize)>,
     wary: Vec<String>,
     appetite: usize,
-    /// How many requests of the recent size fit in `MOST_AHEAD_BYTES`.
-    most_ahead: usize,
+    sizes: Sizes,
 }
 
-fn most_ahead(bytes: usize) -> usize {
-    (MOST_AHEAD_BYTES / bytes.max(1)).max(1)
+/// Per job file with `prefetch`, the size of its recent requests, inclining to the largest. A job's rows are read
+/// after it is taken, so these must say how large the next will be.
+#[derive(Clone, Default)]
+pub struct Sizes(Vec<(Rc<JobFile>, usize)>);
+
+impl Sizes {
+    pub fn note(&mut self, file: &Rc<JobFile>, bytes: usize) {
+        if let Some((_, recent)) = self.0.iter_mut().find(|(known, _)| Rc::ptr_eq(known, file)) {
+            *recent = bytes.max(*recent - *recent / 16);
+        } else {
+            self.0.retain(|(known, _)| known.name != file.name);
+            self.0.push((file.clone(), bytes));
+        }
+    }
+
+    /// How many jobs of this file, and of at least this size, may be in hand.
+    fn most_ahead(&self, file: &Rc<JobFile>, at_least: usize) -> usize {
+        let recent = self.0.iter().find(|(known, _)| Rc::ptr_eq(known, file));
+        recent.map_or(1, |(_, bytes)| (MOST_AHEAD_BYTES / at_least.max(*bytes)).max(1))
+    }
 }
 
 /// A job that waits for a gate must start as soon as it has passed it.
@@ -45,7 +62,7 @@ impl Capacity {
     }
 
     pub fn take(&mut self, task: &Task) {
-        let most = self.most_ahead.min(most_ahead(task.job.payload.len()));
+        let most = self.sizes.most_ahead(&task.file, task.job.payload.len());
         if self.free > 0 {
             self.free -= 1;
             self.appetite = prefetch(&task.file, self.wary.contains(&task.file.name)).min(most);
@@ -61,9 +78,9 @@ impl Capacity {
 impl Pool {
     pub fn capacity(&self) -> Capacity {
         let working = self.runners.iter().filter(|runner| runner.is_open() && !runner.tasks.is_empty());
-        let most_ahead = self.request_bytes.map_or(1, most_ahead);
         let spare = |runner: &Runner| {
-            let most = prefetch(&runner.file, self.wary.contains_key(&runner.file.name)).min(most_ahead);
+            let most = prefetch(&runner.file, self.wary.contains_key(&runner.file.name))
+                .min(self.sizes.most_ahead(&runner.file, 1));
             most.saturating_sub(runner.tasks.len())
         };
         Capacity {
@@ -74,13 +91,8 @@ impl Pool {
                 .collect(),
             wary: self.wary.keys().cloned().collect(),
             appetite: self.appetite,
-            most_ahead,
+            sizes: self.sizes.clone(),
         }
-    }
-
-    /// A job's rows are read after it is taken, so earlier requests must say how large the next will be.
-    pub(super) fn note_request(&mut self, bytes: usize) {
-        self.request_bytes = Some(self.request_bytes.map_or(bytes, |recent| bytes.max(recent - recent / 16)));
     }
 
     pub fn remember(&mut self, capacity: &Capacity) {

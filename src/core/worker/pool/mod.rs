@@ -33,8 +33,7 @@ pub struct Pool {
     wary: HashMap<String, usize>,
     /// How many jobs a free slot took last time.
     appetite: usize,
-    /// The size of recent requests for jobs with `prefetch`, inclining to the largest.
-    request_bytes: Option<usize>,
+    sizes: capacity::Sizes,
     last_answer_took: Duration,
     pub events: Vec<Event>,
 }
@@ -56,7 +55,7 @@ impl Pool {
             launcher: None,
             wary: HashMap::default(),
             appetite: 1,
-            request_bytes: None,
+            sizes: Default::default(),
             last_answer_took: Duration::MAX,
             events: Vec::new(),
         }

@@ -50,7 +50,7 @@ impl Pool {
         }
         if file.prefetch > 1 {
             let sent = (runner.process.input_length() - start) as usize;
-            self.note_request(sent.max(payload_bytes));
+            self.sizes.note(&file, sent.max(payload_bytes));
         }
     }
 

@@ -23,12 +23,14 @@ local function let_go(tickets)
 end
 
 local function migrate(queue)
-  local due = call('zrangebyscore', delayed(queue), '-inf', time[1], 'limit', '0', digits(CHUNK))
-  if #due > 0 then
+  in_pages(1, CHUNK, CHUNK_BYTES, function(_, size)
+    local due = call('zrangebyscore', delayed(queue), '-inf', time[1], 'limit', '0', digits(size))
+    if #due == 0 then return end
     call('rpush', ready(queue), unpack(due))
     call('zremrangebyrank', delayed(queue), 0, #due - 1)
     announce(queue, #due)
-  end
+    return due
+  end)
   local expired = call('zrangebyscore', reserved(queue), '-inf', time[1], 'withscores', 'limit', '0', digits(CHUNK))
   if #expired == 0 then return end
   -- A job of one of our workers is free only once that worker has been reaped, however old its reservation.
@@ -80,10 +82,13 @@ end
 local function awaits_retry(queue, first_due)
   if first_due <= tonumber(call('get', retrying(queue)) or 0) then return true end
   -- Artisan's releases leave no trace but their attempts.
-  for _, payload in ipairs(call('zrange', delayed(queue), 0, 99)) do
-    if split_at_attempts(payload) > 0 then return true end
-  end
-  return false
+  local has_found = false
+  in_pages(1, 100, CHUNK_BYTES, function(first, size)
+    local page = call('zrange', delayed(queue), first, first + size - 1)
+    for _, payload in ipairs(page) do has_found = has_found or split_at_attempts(payload) > 0 end
+    return not has_found and page
+  end)
+  return has_found
 end
 
 -- Returns nothing if more is ready than there was room for.
