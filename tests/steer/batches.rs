@@ -141,12 +141,16 @@ fn cancelling_clearing_and_losing_members_end_it(site: &Site) {
 
 fn clearing_members_of_several_batches_cancels_the_rest_of_each(site: &Site) {
     add_jobs(site).with_orders();
-    for (batch, orders) in [("a", "1\n2"), ("b", "3\n1"), ("c", "2\n3")] {
-        site.pipe(&format!("dispatch Ship --from - --batch {batch}"), format!("order\n{orders}")).exits(0);
+    let dispatch =
+        |orders| site.pipe("dispatch Ship --from - --batch ships", format!("order\n{orders}")).exits(0).stdout;
+    let untouched = dispatch("2\n3");
+    for (count, failed) in [(2, 2), (6, 8)] {
+        let batches: Vec<_> = (0..count).map(|_| dispatch("2\n1")).collect();
+        assert_eq!(site.ok("queue:clear --model Order:1 --json").json()["cleared"], count);
+        assert!(batches.iter().all(|batch| counts(site, batch.trim()).starts_with("cancelled")));
+        assert_eq!((site.waiting().len(), site.errors().len()), (2, failed));
     }
-    assert_eq!(site.ok("queue:clear --model Order:1 --json").json()["cleared"], 2);
-    assert_eq!(["a", "b", "c"].map(|batch| counts(site, batch).starts_with("cancelled")), [true, true, false]);
-    assert_eq!((site.waiting().len(), site.errors().len()), (2, 2));
+    assert!(!counts(site, untouched.trim()).starts_with("cancelled"));
 }
 
 fn a_crashed_member_ends_it(site: &Site) {

@@ -173,3 +173,17 @@ fn each_and_from_are_all_or_nothing(site: &Site) {
     site.ok(&format!("dispatch Sync --each order --where \"{test}\"")).says(&["queued 2 jobs (1 duplicate)"]);
     assert_eq!(site.ok("queue:work --drain").output(), ["2", "3", "4"]);
 }
+
+#[test]
+fn snapshots_of_every_size_are_each_queued_once_and_in_order() {
+    let site = Site::new("sqlite");
+    site.sql("create table notes (id integer primary key, body text)").sql(
+        "with recursive ids(id) as (select 1 union all select id + 1 from ids where id < 1300) \
+         insert into notes select id, iif(id between 3 and 14, hex(zeroblob(400000)), 'short') from ids",
+    );
+    site.sql("create table seen (note integer)");
+    site.job("See", "sql = 'insert into seen values (:note_id)'\nargs.note.snapshot = 'Note'");
+    site.ok("dispatch See --each note").says(&["queued 1300 jobs"]);
+    site.ok("queue:work --drain -q");
+    assert_eq!(site.number("select count(*) from seen where note = rowid"), 1300);
+}

@@ -58,11 +58,7 @@ impl<'d> Dispatcher<'d> {
     ) -> Result<Self> {
         let mut resolver = Resolver::new(plan, models);
         resolver.skips_missing = source.is_of_rows();
-        let first = source
-            .next_chunk()?
-            .map(|lines| resolver.resolve(lines))
-            .transpose()
-            .map_err(|error| source.blame(error))?;
+        let first = resolver.next_chunk(&mut source)?;
         let callback_values =
             |plan: &Plan| Ok::<_, anyhow::Error>(Resolver::new(plan, models).resolve(vec![Default::default()])?.pop());
         let callbacks = |batch: &BatchRequest| {
@@ -108,18 +104,12 @@ impl<'d> Dispatcher<'d> {
                     None => error,
                 })
             };
-            let built: Vec<_> = uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?;
-            self.source.note_jobs(built.len(), built.iter().map(|it| it.job.payload.len()).sum());
-            store(built)?;
-            let lines = self.source.next_chunk().inspect_err(|_| self.has_read_on = true)?;
-            if lines.is_some() {
+            store(uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?)?;
+            next = self.resolver.next_chunk(&mut self.source).inspect_err(|_| self.has_read_on = true)?;
+            if next.is_some() {
                 self.has_read_on = true;
                 allocator::expect_many_jobs();
             }
-            next = lines
-                .map(|lines| self.resolver.resolve(lines))
-                .transpose()
-                .map_err(|error| self.source.blame(error))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Checks arguments against the database and turns ids into tags and snapshots, a chunk of jobs per query.
 
-use super::source::Line;
+use super::source::{CHUNK_LINES, Line, Source};
 use super::{Call, Plan};
 use crate::core::model::{Model, Models, Record, fingerprint};
 use crate::core::payload::{Data, Ids, Key, Name, Tag};
@@ -16,6 +16,9 @@ pub struct Value {
     pub data: Data,
     pub unchanged: Option<Box<IndexMap<Name, String>>>,
 }
+
+const FIRST_SNAPSHOTS: usize = 4;
+const SNAPSHOT_BYTES: usize = 4 << 20;
 
 /// The arguments of one job or chain, in the order of `Plan::arguments`.
 #[derive(Clone)]
@@ -42,6 +45,29 @@ struct Lookup {
 impl<'p> Resolver<'p> {
     pub fn new(plan: &'p Plan, models: &'p Models) -> Self {
         Self { plan, models, lookups: plan.arguments().map(|_| None).collect(), skips_missing: false }
+    }
+
+    /// The values of the next lines, if there are any. A snapshot makes a job as large as a row, whatever the length of
+    /// its line, so those are read a few at a time until their size is known.
+    pub fn next_chunk(&mut self, source: &mut Source) -> Result<Option<Vec<Values>>> {
+        let has_snapshot = self.plan.arguments().any(|(_, it)| matches!(it.kind, ArgumentKind::Snapshot(_)));
+        let (mut chunk, mut lines_read, mut bytes) = (None::<Vec<_>>, 0, 1);
+        let mut most_lines = if has_snapshot { FIRST_SNAPSHOTS } else { CHUNK_LINES };
+        while let Some(lines) = source.next_chunk(most_lines)? {
+            lines_read += lines.len();
+            let resolved = self.resolve(lines).map_err(|error| source.blame(error))?;
+            if !has_snapshot {
+                return Ok(Some(resolved));
+            }
+            bytes += resolved.iter().flat_map(|it| &it.values).map(|value| value.data.bytes()).sum::<usize>();
+            chunk.get_or_insert_default().extend(resolved);
+            let fitting = SNAPSHOT_BYTES.saturating_sub(bytes) * lines_read / bytes;
+            most_lines = fitting.min(lines_read * 8).min(CHUNK_LINES - lines_read);
+            if most_lines == 0 {
+                break;
+            }
+        }
+        Ok(chunk)
     }
 
     pub fn resolve(&mut self, mut lines: Vec<Line>) -> Result<Vec<Values>> {

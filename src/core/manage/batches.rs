@@ -91,15 +91,19 @@ pub fn cancel_members<'i>(project: &Project, store: &Store, ids: impl IntoIterat
         let batch = store.books.batches.find(id)?;
         cancelled.extend(batch.filter(|it| it.connection.is_some() && it.state.cancelled_at.is_some()).map(|_| id));
     }
-    let Some(first) = cancelled.iter().next() else { return Ok(0) };
-    let search = Search { containing: (cancelled.len() == 1).then_some(first), ..Search::default() };
     let now = store.queue.now();
-    let (count, _) = sweep(project, store, search, |job, _, contents, _| {
-        let is_member = contents.batch_id.as_deref().is_some_and(|id| cancelled.contains(id));
-        (is_member && State::of(job, store, now) != State::Running)
-            .then(|| End::Fail(exception::cancelled_with_batch()))
-    })?;
-    Ok(count)
+    let sweep_for = |containing| {
+        let search = Search { containing, ..Search::default() };
+        let counts = sweep(project, store, search, |job, _, contents, _| {
+            let is_member = contents.batch_id.as_deref().is_some_and(|id| cancelled.contains(id));
+            (is_member && State::of(job, store, now) != State::Running)
+                .then(|| End::Fail(exception::cancelled_with_batch()))
+        });
+        counts.map(|(count, _)| count)
+    };
+    // Opening every payload costs about as much as this many searches for an id.
+    const FEW: usize = 4;
+    if cancelled.len() <= FEW { cancelled.iter().map(|id| sweep_for(Some(*id))).sum() } else { sweep_for(None) }
 }
 
 /// Streams the failed members of a batch, oldest first.

@@ -96,6 +96,19 @@ impl Data {
         }
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let inner = match self {
+            Self::Text(text) | Self::Binary(text) => text.len(),
+            Self::Json(text) => text.len(),
+            Self::List(items) => items.iter().map(Self::bytes).sum(),
+            Self::Map(fields) => fields.iter().map(|(name, value)| name.len() + value.bytes()).sum(),
+            Self::Shared(data) => data.bytes(),
+            _ => 0,
+        };
+        size_of::<Self>() + inner
+    }
+
     pub fn into_fields(self) -> Fields {
         if let Self::Map(fields) = self { fields } else { Vec::new() }
     }

@@ -257,6 +257,7 @@ impl<'o> Worker<'o> {
                 self.pool.runners.iter_mut().for_each(|runner| runner.process.stop());
             }
             self.observer.flush();
+            self.observer.record();
             let now = Instant::now();
             self.wait_until(self.pool.wake_at(now).unwrap_or(now + Duration::from_secs(1)), now, false);
         }

@@ -9,7 +9,7 @@ mod text;
 use super::Plan;
 use crate::core::model::Models;
 use crate::core::payload::Data;
-use crate::core::project::{Argument, ArgumentKind, names};
+use crate::core::project::{Argument, names};
 use anyhow::{Context, Result, bail};
 use matcher::Matcher;
 use std::fs::File;
@@ -17,11 +17,8 @@ use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-const CHUNK_LINES: usize = 1000;
+pub(super) const CHUNK_LINES: usize = 1000;
 const CHUNK_BYTES: usize = 1 << 20;
-/// A snapshot makes a job as large as a row, whatever the length of its line.
-const FIRST_LINES_OF_SNAPSHOTS: usize = 8;
-const CHUNK_JOB_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -40,7 +37,6 @@ pub struct Line {
 pub struct Source<'p> {
     lines: Box<dyn Iterator<Item = Result<Line>> + 'p>,
     origin: Origin,
-    most_lines: usize,
     /// The last chunk was not full.
     pub(super) has_ended: bool,
 }
@@ -53,14 +49,7 @@ enum Origin {
 
 impl<'p> Source<'p> {
     pub fn single() -> Self {
-        let lines = Box::new(std::iter::once(Ok(Line::default())));
-        Self { lines, origin: Origin::CommandLine, most_lines: CHUNK_LINES, has_ended: false }
-    }
-
-    fn of_many(plan: &Plan, lines: Box<dyn Iterator<Item = Result<Line>> + 'p>, origin: Origin) -> Self {
-        let has_snapshot = plan.arguments().any(|(_, argument)| matches!(argument.kind, ArgumentKind::Snapshot(_)));
-        let most_lines = if has_snapshot { FIRST_LINES_OF_SNAPSHOTS } else { CHUNK_LINES };
-        Self { lines, origin, most_lines, has_ended: false }
+        Self { lines: Box::new(std::iter::once(Ok(Line::default()))), origin: Origin::CommandLine, has_ended: false }
     }
 
     /// `-` is stdin.
@@ -86,7 +75,7 @@ impl<'p> Source<'p> {
                 Format::Csv => Box::new(csv::lines(plan, text).context(name.clone())?),
                 Format::Jsonl => Box::new(jsonl::lines(plan, text)),
             };
-        Ok(Self::of_many(plan, lines, Origin::File(name)))
+        Ok(Self { lines, origin: Origin::File(name), has_ended: false })
     }
 
     /// A line for each row of the table of the argument `name` that passes `test`.
@@ -116,7 +105,7 @@ impl<'p> Source<'p> {
             let values = plan.arguments().map(|it| is_given(it).then(|| id.clone())).collect();
             Ok(Line { values, ..Line::default() })
         });
-        Ok(Self::of_many(plan, Box::new(lines), Origin::Rows))
+        Ok(Self { lines: Box::new(lines), origin: Origin::Rows, has_ended: false })
     }
 
     pub fn is_single(&self) -> bool {
@@ -131,22 +120,15 @@ impl<'p> Source<'p> {
         if let Origin::File(name) = &self.origin { error.context(format!("nothing was queued: {name}")) } else { error }
     }
 
-    /// Sizes the next chunk by the jobs that the last one made.
-    pub(super) fn note_jobs(&mut self, count: usize, bytes: usize) {
-        if let Some(fitting) = (CHUNK_JOB_BYTES * count).checked_div(bytes) {
-            self.most_lines = fitting.min(self.most_lines * 8).clamp(1, CHUNK_LINES);
-        }
-    }
-
-    pub(super) fn next_chunk(&mut self) -> Result<Option<Vec<Line>>> {
+    pub(super) fn next_chunk(&mut self, most_lines: usize) -> Result<Option<Vec<Line>>> {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
-        while chunk.len() < self.most_lines
+        while chunk.len() < most_lines
             && bytes < CHUNK_BYTES
             && let Some(line) = self.lines.next()
         {
             bytes += chunk.push_mut(line.map_err(|error| self.blame(error))?).bytes;
         }
-        self.has_ended = chunk.len() < self.most_lines && bytes < CHUNK_BYTES;
+        self.has_ended = chunk.len() < most_lines && bytes < CHUNK_BYTES;
         Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
     }
 }

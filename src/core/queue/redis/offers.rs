@@ -110,7 +110,7 @@ impl Offers {
                 bytes += payload.len();
             }
             let Some(largest) = page.iter().map(Vec::len).max().filter(|_| page.len() == size) else { break };
-            (first, size) = (first + size, next_page_size(size, largest));
+            (first, size) = (first + size, next_page_size(size, largest).min(MOST_SIDELINED - first - size));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::SqlQueue;
 use super::frontier::{Frontier, Reason};
 use super::holdings::Holdings;
-use super::scan::{Found, Scan, Scanner};
+use super::scan::{Found, Passed, Scan, Scanner};
 use super::settle::{Applied, Guard};
 use crate::core::db::{Access, Dialect, Transient, Watch, WriteWindow, is_transient};
 use crate::core::payload::Name;
@@ -19,7 +19,7 @@ pub struct SqlConsumer {
     frontiers: HashMap<Name, Frontier>,
     /// When the frontiers were last forgotten, and how many jobs have been passed over since.
     fresh_since: Instant,
-    passed: usize,
+    passed: Passed,
     is_stale: bool,
     /// The last turn stopped short of the end.
     has_more: bool,
@@ -47,7 +47,7 @@ impl SqlConsumer {
             scanner: Scanner::new(&queue, patient),
             frontiers: HashMap::default(),
             fresh_since: Instant::now(),
-            passed: 0,
+            passed: Passed::default(),
             is_stale: false,
             has_more: false,
             is_taking: false,
@@ -70,12 +70,13 @@ impl SqlConsumer {
     /// Anybody may edit a row that we have passed, so we start over now and then, at a small share of our time.
     fn start_over_if_due(&mut self, intake: &mut dyn Intake) {
         let patience = match self.can_miss_jobs() && !self.has_more {
-            true => Duration::from_micros(50) * self.passed.saturating_sub(256) as u32,
-            false => (Duration::from_micros(500) * self.passed as u32).max(Duration::from_secs(1)),
+            true => Duration::from_micros(50) * self.passed.jobs.saturating_sub(256) as u32,
+            false => (Duration::from_micros(500) * self.passed.jobs as u32).max(Duration::from_secs(1)),
         };
-        if std::mem::take(&mut self.is_stale) || self.fresh_since.elapsed() >= patience {
+        let for_large_jobs = Duration::from_micros(40) * (self.passed.bytes >> 10) as u32;
+        if std::mem::take(&mut self.is_stale) || self.fresh_since.elapsed() >= patience + for_large_jobs {
             self.frontiers.clear();
-            (self.fresh_since, self.passed) = (Instant::now(), 0);
+            (self.fresh_since, self.passed) = (Instant::now(), Passed::default());
             intake.start_over();
         }
     }
@@ -119,7 +120,8 @@ impl SqlConsumer {
         }
         let jobs = written.unwrap_or_else(|| self.worker.jobs.clone());
         self.revisit(finished.iter().filter(|it| it.keeps_row()));
-        (self.has_more, self.is_taking, self.passed) = (has_more, has_more && has_taken, self.passed + passed);
+        (self.has_more, self.is_taking) = (has_more, has_more && has_taken);
+        self.passed.add(passed);
         // On a server a query that fails spoils the turn, which only a hasty one is ready for.
         if is_hasty || !self.can_miss_jobs() {
             self.queue.db.commit_with_next();
@@ -150,7 +152,8 @@ impl Consumer for SqlConsumer {
             // Looking first keeps an idle worker, and a long walk past waiting jobs, off the write lock.
             let held = self.worker.jobs.iter().map(|(id, _)| *id).collect();
             let found = Scan::new(&self.queue, &mut self.scanner, intake, held).run(queues, &mut self.frontiers)?;
-            (self.has_more, self.passed) = (found.has_more, self.passed + found.passed);
+            self.has_more = found.has_more;
+            self.passed.add(found.passed);
             if !self.has_more {
                 return Ok(Settled::default());
             }

@@ -17,8 +17,8 @@ const LARGEST_PAGE: usize = 1024;
 const LARGEST_PAGE_BYTES: usize = 4 << 20;
 /// Until a page has shown how large the jobs are.
 const FIRST_FITTING: usize = 16;
-/// A job that is passed over counts once more for each so many bytes, which take as long to read.
-const BYTES_PER_PASS: usize = 1024;
+/// Passing over a job takes longer by what it has beyond this size.
+const USUAL_BYTES: usize = 4096;
 /// How many jobs a turn passes over before it commits and leaves the rest to a walk that holds no lock.
 const PASSES_UNDER_LOCK: usize = 256;
 /// A jump counts as the jobs that could be passed in its time. Else a slow one would be due again as soon as it ended.
@@ -51,15 +51,29 @@ pub struct Scan<'a, 'h> {
     /// Jobs that this worker holds or has taken in this turn.
     ours: HashSet<i64>,
     reserved: Vec<(i64, u32)>,
-    passed: usize,
+    passed: Passed,
     released_until: Option<i64>,
 }
 
 pub struct Found {
     /// The id and the new attempt of each job to reserve.
     pub reserved: Vec<(i64, u32)>,
-    pub passed: usize,
+    pub passed: Passed,
     pub has_more: bool,
+}
+
+/// What a walk went past.
+#[derive(Clone, Copy, Default)]
+pub struct Passed {
+    pub jobs: usize,
+    /// Beyond `USUAL_BYTES` each.
+    pub bytes: usize,
+}
+
+impl Passed {
+    pub fn add(&mut self, other: Self) {
+        (self.jobs, self.bytes) = (self.jobs + other.jobs, self.bytes + other.bytes);
+    }
 }
 
 #[derive(PartialEq)]
@@ -116,8 +130,8 @@ impl Scanner {
 
 impl<'a> Scan<'a, '_> {
     pub fn new(queue: &'a SqlQueue, scanner: &'a mut Scanner, intake: &'a mut dyn Intake, ours: HashSet<i64>) -> Self {
-        let (reserved, released_until) = (Vec::new(), None);
-        Self { queue, scanner, intake, is_locked: false, holdings: None, ours, reserved, passed: 0, released_until }
+        let (reserved, passed, released_until) = (Vec::new(), Passed::default(), None);
+        Self { queue, scanner, intake, is_locked: false, holdings: None, ours, reserved, passed, released_until }
     }
 
     pub fn run(mut self, queues: &[Name], frontiers: &mut HashMap<Name, Frontier>) -> Result<Found> {
@@ -151,7 +165,8 @@ impl<'a> Scan<'a, '_> {
         let mut size = if self.is_locked { self.intake.room().min(LARGEST_PAGE) } else { 1 };
         let mut reading = if self.is_locked { Reading::Locked } else { Reading::Unlocked };
         loop {
-            if self.intake.room() == 0 || self.is_locked && self.passed >= PASSES_UNDER_LOCK {
+            let has_passed_many = self.passed.jobs >= PASSES_UNDER_LOCK || self.passed.bytes >= LARGEST_PAGE_BYTES;
+            if self.intake.room() == 0 || self.is_locked && has_passed_many {
                 return Ok(Stop::More);
             }
             let (page, is_last) = match (self.peek(name, stretch, size, now / 1000)?, &mut self.holdings) {
@@ -178,7 +193,7 @@ impl<'a> Scan<'a, '_> {
                         return Ok(Stop::Empty);
                     }
                     Step::Park(reason, until) => {
-                        self.passed += 1 + bytes / BYTES_PER_PASS;
+                        self.passed.add(Passed { jobs: 1, bytes: bytes.saturating_sub(USUAL_BYTES) });
                         frontier.park(reason, id, id, until.max(now + 1));
                     }
                 }
@@ -187,6 +202,10 @@ impl<'a> Scan<'a, '_> {
             if is_last {
                 stretch.first = stretch.reason.as_ref().map_or(stretch.first, |_| i64::MAX);
                 return Ok(Stop::Empty);
+            }
+            // Pages are short among large jobs, and only a walk without a lock can skim.
+            if self.is_locked && !has_met_ready && self.scanner.fitting < FIRST_FITTING {
+                return Ok(Stop::More);
             }
             if is_all_later && !self.is_locked {
                 self.jump(name, frontier, stretch, now / 1000)?;
@@ -376,7 +395,7 @@ impl<'a> Scan<'a, '_> {
         let found = db.row(&sql, &[Param::Text(name), stretch.first.into(), now.into()], |row| {
             [0, 1, 2, 3].map(|index| row.cell(index).as_int())
         })?;
-        self.passed += started.elapsed().div_duration_f32(TIME_TO_PASS_A_JOB) as usize;
+        self.passed.jobs += started.elapsed().div_duration_f32(TIME_TO_PASS_A_JOB) as usize;
         if let Some([ready, due, end, Some(wake_at)]) = found
             && let Some(target) = [ready, due, end].into_iter().flatten().min().filter(|target| *target > stretch.first)
         {

@@ -82,13 +82,10 @@ end
 local function awaits_retry(queue, first_due)
   if first_due <= tonumber(call('get', retrying(queue)) or 0) then return true end
   -- Artisan's releases leave no trace but their attempts.
-  local has_found = false
-  in_pages(1, 100, CHUNK_BYTES, function(first, size)
-    local page = call('zrange', delayed(queue), first, first + size - 1)
-    for _, payload in ipairs(page) do has_found = has_found or split_at_attempts(payload) > 0 end
-    return not has_found and page
-  end)
-  return has_found
+  for _, payload in ipairs(call('zrange', delayed(queue), 0, 99)) do
+    if split_at_attempts(payload) > 0 then return true end
+  end
+  return false
 end
 
 -- Returns nothing if more is ready than there was room for.
