@@ -59,6 +59,15 @@ impl RedisQueue {
     fn lease(&self) -> Seconds {
         RESERVATION_LEAD + self.retry_after
     }
+
+    /// Each worker without its jobs, and what `command` says of the hash that holds them.
+    fn read_workers<T: redis::FromRedisValue>(&self, command: &str) -> Result<Vec<(WorkerRecord, T)>> {
+        let found: Vec<(Seconds, String, T)> = self.client.run(&scripts::WORKERS, &Args::of(command))?;
+        let read = |(seen_at, record, held): (_, String, _)| {
+            Ok((WorkerRecord { seen_at, ..serde_json::from_str(&record)? }, held))
+        };
+        found.into_iter().map(read).collect()
+    }
 }
 
 impl Queue for RedisQueue {
@@ -119,21 +128,16 @@ impl Queue for RedisQueue {
     }
 
     fn workers(&self) -> Result<Vec<WorkerRecord>> {
-        let found: Vec<(Seconds, String, Vec<Vec<u8>>)> = self.client.run(&scripts::WORKERS, &Args::of("hvals"))?;
-        let read = |(seen_at, record, copies): (_, String, Vec<Vec<u8>>)| {
+        let with_jobs = |(record, copies): (_, Vec<Vec<u8>>)| {
             let mut jobs: Vec<_> = copies.iter().map(|copy| (stamp::job_id(copy), stamp::attempts(copy))).collect();
             jobs.sort_unstable();
-            Ok(WorkerRecord { seen_at, jobs, ..serde_json::from_str(&record)? })
+            WorkerRecord { jobs, ..record }
         };
-        found.into_iter().map(read).collect()
+        Ok(self.read_workers("hvals")?.into_iter().map(with_jobs).collect())
     }
 
     fn roll_call(&self) -> Result<Vec<Sighting>> {
-        let found: Vec<(Seconds, String, usize)> = self.client.run(&scripts::WORKERS, &Args::of("hlen"))?;
-        let read = |(seen_at, record, held): (_, String, _)| {
-            Ok(Sighting { record: WorkerRecord { seen_at, ..serde_json::from_str(&record)? }, held })
-        };
-        found.into_iter().map(read).collect()
+        Ok(self.read_workers("hlen")?.into_iter().map(|(record, held)| Sighting { record, held }).collect())
     }
 
     fn reap(&self, worker: &WorkerRecord) -> Result<()> {

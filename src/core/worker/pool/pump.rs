@@ -8,7 +8,6 @@ use crate::core::rules::{Outcome, exception};
 use crate::core::worker::runner::{Kind, Stop};
 use crate::core::worker::{Observer, desk::Desk};
 use rustix::process::{WaitOptions, wait};
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 impl Pool {
@@ -78,11 +77,10 @@ impl Pool {
             if matches!(runner.stopped, Some(Stop::Misbehaved(_))) {
                 break;
             }
-            let is_php = Rc::ptr_eq(&runner.file, &desk.php);
             let answered = Reply::parse(line).map_err(|error| error.to_string()).and_then(|mut reply| {
                 let Kind::Server(server) = &mut runner.kind else { return Ok(()) };
                 server.is_retiring |= reply.exiting;
-                match (is_php, reply.ready.take(), &reply.uuid) {
+                match (server.is_php, reply.ready.take(), &reply.uuid) {
                     (true, Some(settings), _) => {
                         server.is_booting = false;
                         runner.restart_clock();
