@@ -81,7 +81,8 @@ impl Site {
 
     /// With `orders` 1 to 5, whose totals are 100 to 500, on any store.
     pub fn with_orders(&self) -> &Self {
-        self.sql("create table orders (id integer primary key, customer varchar(100), total integer, deleted_at varchar(30))");
+        let counter = if matches!(self.kind, "sqlite" | "redis") { "autoincrement" } else { "" };
+        self.sql(&format!("create table orders (id integer primary key {counter}, customer varchar(100), total integer, deleted_at varchar(30))"));
         self.sql("insert into orders (id, customer, total) values (1, 'a', 100), (2, 'b', 200), (3, 'c', 300), (4, 'd', 400), (5, 'e', 500)")
     }
 

@@ -35,9 +35,7 @@ fn each_problem_is_found(site: &Site) {
     site.dispatch("Ship order=5");
     site.job("Elsewhere", "").dispatch("Elsewhere --queue held");
     site.job("Broken", "trys = 3").sql("delete from orders where id = 5").ok("queue:pause held");
-    let mut expected = vec!["broken-job-file", "missing-row", "no-handler", "no-worker", "paused"];
-    expected.extend(["sqlite", "redis"].contains(&site.kind).then_some("reused-ids"));
-    assert_eq!(found(site, "problem"), expected);
+    assert_eq!(found(site, "problem"), ["broken-job-file", "missing-row", "no-handler", "no-worker", "paused"]);
     assert_eq!(found(site, "warning").contains(&"missing-index".into()), site.kind != "redis");
     site.run("queue:doctor").says(&[
         "1501 jobs ready",
