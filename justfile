@@ -40,13 +40,7 @@ test-install *flags="--debug":
 
 # A Linux binary that needs nothing installed: target/release/claimtag
 release:
-    cargo rustc --release --locked --bin claimtag -- -C target-feature=+crt-static -C relocation-model=static
-
-# Bring the order in which the release binary's functions are linked up to date
-start-up-order:
-    CARGO_PROFILE_RELEASE_STRIP=false {{ just_executable() }} release
-    python3 tests/bench/start_up_order.py target/release/claimtag > target/start-up.ld
-    mv target/start-up.ld .cargo/start-up.ld
+    cargo rustc --release --locked --bin claimtag -- -C target-feature=+crt-static
 
 # Compare the release binary with its peers; `just bench --list` names the cases
 bench *cases: release

@@ -1,6 +1,5 @@
 //! Everything but the front ends. `docs/architecture.md` gives the order in which these may import each other.
 
-pub mod allocator;
 pub mod clock;
 pub mod db;
 pub mod dispatch;

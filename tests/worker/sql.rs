@@ -147,7 +147,7 @@ fn only_the_columns_that_the_statements_name_are_read() {
     assert_eq!(site.column("select * from seen"), ["200", r#"{"id":2,"customer":"b","total":200,"deleted_at":"now"}"#]);
 }
 
-/// Enough of them for the worker to read ahead, to change its allocator and to have the WAL emptied behind it.
+/// Enough of them for the worker to read ahead, and for the WAL to start over.
 #[test]
 fn a_long_run_of_mixed_payloads_gives_each_job_its_own() {
     let site = Site::new("sqlite");

@@ -91,8 +91,10 @@ pub trait Driver {
     /// lock may end early with a [`Transient`] error, so that the worker can look after its handlers.
     fn serve_worker(&self) -> Result<()>;
 
-    /// Does not leave that fsync for later.
-    fn flush(&self) {}
+    /// Does not leave that fsync for later. An error means that earlier commits may not survive a power cut.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Tells idle workers, once the current transaction commits, that jobs arrived.
     fn notify(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use super::build::{Builder, Built, uuids};
 use super::source::Source;
 use super::values::{Resolver, Values};
 use super::{Plan, locks};
+use crate::core::clock;
 use crate::core::db::{Access, Location, is_transient};
 use crate::core::model::Models;
 use crate::core::payload::{Keys, Lock, Name};
@@ -12,7 +13,6 @@ use crate::core::queue::books::StoredCallback;
 use crate::core::queue::cache::FOREVER;
 use crate::core::queue::{NewJob, Store};
 use crate::core::rules::BatchStep;
-use crate::core::{allocator, clock};
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 use std::time::Duration;
@@ -108,7 +108,6 @@ impl<'d> Dispatcher<'d> {
             next = self.resolver.next_chunk(&mut self.source).inspect_err(|_| self.has_read_on = true)?;
             if next.is_some() {
                 self.has_read_on = true;
-                allocator::expect_many_jobs();
             }
         }
         Ok(())

@@ -5,7 +5,6 @@ use super::keeper::Keeper;
 use super::settle::Ended;
 use super::task::Tasks;
 use super::{Task, Until, Worker};
-use crate::core::allocator;
 use crate::core::db::is_transient;
 use crate::core::handler::warden;
 use crate::core::project::Handler;
@@ -16,8 +15,6 @@ use std::time::{Duration, Instant};
 
 /// A lock is usually free again in less, which is not worth a line.
 const QUIET_WAIT: Duration = Duration::from_secs(3);
-
-const MANY_JOBS: u64 = 1000;
 
 /// Between jobs that follow each other faster than any program could edit a file.
 const FILES_FRESH_FOR: Duration = Duration::from_micros(500);
@@ -273,9 +270,6 @@ impl Worker<'_> {
         self.turns.is_full = is_full && self.pool.is_busy();
         self.turns.is_empty = !outlook.has_more;
         if count > 0 {
-            if self.summary.attempts >= MANY_JOBS {
-                allocator::expect_many_jobs();
-            }
             self.pace.found_jobs();
             (self.turns.empty_since, self.turns.has_double_checked) = (None, false);
         }

@@ -1,35 +1,26 @@
 //! SQLite.
 
 mod catalog;
-mod checkpoints;
 mod errors;
 mod flusher;
-mod held_frames;
+mod math;
 mod sharing;
-mod vfs;
 mod watch;
-mod write_behind;
 
 use super::{Access, Cell, Dialect, Driver, Param, Row, Table, Transient, Watch, WriteWindow};
 use anyhow::{Result, bail};
-use checkpoints::Checkpoints;
 use errors::{BUSY, explain, read_only};
 use flusher::Flusher;
-use rusqlite::hooks::Wal;
 use rusqlite::types::ValueRef;
-use rusqlite::{CachedStatement, Connection, OpenFlags, ffi};
+use rusqlite::{CachedStatement, Connection, OpenFlags};
 use sharing::Sharing;
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
-use write_behind::WriteBehind;
 
 use crate::core::clock;
-
-/// In rows.
-const LARGE_TRANSACTION: u64 = 5000;
 
 pub struct Sqlite {
     // Declared first to close first: closing any other descriptor of the file drops SQLite's POSIX locks.
@@ -43,7 +34,6 @@ pub struct Sqlite {
     has_sync_level: std::cell::Cell<bool>,
     committed_changes: std::cell::Cell<u64>,
     flusher: OnceCell<Flusher>,
-    write_behind: RefCell<Option<WriteBehind>>,
     sharing: OnceCell<Sharing>,
 }
 
@@ -60,7 +50,6 @@ impl Sqlite {
                 "there is no database at {shown}: name yours with --database, or create it with `claimtag migrate`"
             ))),
         };
-        configure_library();
         // Readers open for writing too, so that whichever process closes last folds the WAL into the file.
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, is_new);
@@ -85,7 +74,6 @@ impl Sqlite {
     }
 
     pub fn in_memory() -> Result<Self> {
-        configure_library();
         Self::new(Connection::open_in_memory()?, Path::new(""))
     }
 
@@ -93,11 +81,7 @@ impl Sqlite {
         let (impatient, deadline) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
         connection.set_prepared_statement_cache_capacity(128);
         connection.busy_handler(Some(busy_handler(impatient.clone(), path.to_owned())))?;
-        let mut checkpoints = Checkpoints::new(path, impatient.clone());
-        connection.wal_hook(Some(move |wal: &mut Wal, frames| {
-            checkpoints.after_commit(wal, frames);
-            Ok(())
-        }))?;
+        math::register(&connection)?;
         let limit = deadline.clone();
         connection.progress_handler(
             10_000,
@@ -113,7 +97,6 @@ impl Sqlite {
             has_sync_level: false.into(),
             committed_changes: 0.into(),
             flusher: OnceCell::new(),
-            write_behind: RefCell::default(),
             sharing: OnceCell::new(),
         })
     }
@@ -164,11 +147,7 @@ impl Sqlite {
         let changes = self.connection.total_changes() - self.committed_changes.get();
         if changes > 0 && !self.in_transaction() {
             self.committed_changes.set(self.connection.total_changes());
-            self.write_behind.take();
             self.flusher.get().into_iter().for_each(Flusher::flush_soon);
-        } else if changes >= LARGE_TRANSACTION && self.flusher.get().is_none() {
-            let start = || WriteBehind::start(self.path.clone(), self.wal_path());
-            self.write_behind.borrow_mut().get_or_insert_with(start);
         }
     }
 }
@@ -263,8 +242,9 @@ impl Driver for Sqlite {
         Ok(())
     }
 
-    fn flush(&self) {
+    fn flush(&self) -> Result<()> {
         self.flusher.get().into_iter().for_each(Flusher::flush_now);
+        Ok(())
     }
 
     fn watch(&self) -> Option<Box<dyn Watch>> {
@@ -294,19 +274,6 @@ impl Row for rusqlite::Row<'_> {
             ValueRef::Blob(bytes) => Cell::Blob(bytes.into()),
         }
     }
-}
-
-fn configure_library() {
-    static ONCE: Once = Once::new();
-    // SAFETY: this runs before any connection opens. Counting memory would take a global lock on every allocation.
-    ONCE.call_once(|| unsafe {
-        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
-        // Nor should it touch memory for twenty pages before a short command has read one.
-        ffi::sqlite3_config(ffi::SQLITE_CONFIG_PAGECACHE, std::ptr::null_mut::<std::ffi::c_void>(), 0, 0);
-        // Once one statement's undo log has outgrown memory, the rest of its transaction writes each to a file.
-        ffi::sqlite3_config(ffi::SQLITE_CONFIG_STMTJRNL_SPILL, 512 << 10);
-        vfs::install();
-    });
 }
 
 /// Retries far more often than SQLite's own handler, whose growing sleeps starve the writer that has waited longest.

@@ -182,8 +182,8 @@ impl SqlQueue {
 
     pub(super) fn after_commit(&self, applied: Applied) -> Settled {
         // A job that a power cut brings back needs its receipt.
-        if !applied.receipts.is_empty() {
-            self.db.flush();
+        if !applied.receipts.is_empty() && self.db.flush().is_err() {
+            return applied.settled;
         }
         // A receipt that stays behind costs a row, and `queue:retry` removes its job's own.
         let _ = self.books.discard_receipts(&applied.receipts);
