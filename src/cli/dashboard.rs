@@ -20,7 +20,10 @@ pub struct Dashboard {
 
 impl Dashboard {
     pub fn run(self, project: FindProject, out: &mut Console) -> Result<Exit> {
-        let server = Server::bind(project, self.port.unwrap_or(0), self.read_only)?;
+        if Server::is_child() {
+            return Server::run_child(project, self.read_only).map(|never| match never {});
+        }
+        let server = Server::bind(project, self.port.unwrap_or(0))?;
         let url = server.url();
         tracing::info!("the dashboard is at this address, which is also its password; Ctrl+C stops it");
         if out.json {

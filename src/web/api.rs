@@ -2,7 +2,7 @@
 
 use super::actions::Action;
 use super::query::{Invalid, Query};
-use super::{FindProject, job, listings};
+use super::{job, listings};
 use crate::core::db::Access;
 use crate::core::manage::{self, SeenWaits};
 use crate::core::project::Project;
@@ -15,6 +15,10 @@ use std::time::Instant;
 
 /// Counts are reused for this many times as long as they took, however many pages are open.
 const REUSE: u32 = 50;
+
+/// Called for each request, so that no connection stays open between them. A worker that sees another connection to
+/// its SQLite file leaves the write lock free most of the time, which more than halves its speed.
+pub type FindProject<'p> = &'p dyn Fn() -> Result<Project>;
 
 pub struct Api<'p> {
     find_project: FindProject<'p>,
@@ -40,9 +44,8 @@ fn open_store(project: &Project, query: &Query, access: Access) -> Result<Store>
 }
 
 impl<'p> Api<'p> {
-    pub fn new(find_project: FindProject<'p>, is_read_only: bool) -> Result<Self> {
-        Store::open(&find_project()?, None, Access::Read)?;
-        Ok(Self { find_project, is_read_only, overviews: BTreeMap::new() })
+    pub fn new(find_project: FindProject<'p>, is_read_only: bool) -> Self {
+        Self { find_project, is_read_only, overviews: BTreeMap::new() }
     }
 
     /// `None` if there is no such question.

@@ -8,5 +8,6 @@ mod refusals;
 #[path = "../site/mod.rs"]
 mod site;
 mod support;
+mod survival;
 mod webdriver;
 mod webhook;

@@ -40,7 +40,7 @@ impl Site {
         let daemon = self.start(&format!("queue:dashboard {flags}"));
         let url = daemon.prints("/\n", 1).stdout().trim().to_owned();
         let (host, token) = url.strip_prefix("http://").unwrap().trim_end_matches('/').split_once('/').unwrap();
-        Dashboard { host: host.into(), token: token.into(), url, _daemon: daemon }
+        Dashboard { host: host.into(), token: token.into(), url, daemon }
     }
 }
 
@@ -52,7 +52,7 @@ pub struct Dashboard {
     pub url: String,
     pub host: String,
     pub token: String,
-    _daemon: Daemon,
+    pub daemon: Daemon,
 }
 
 pub struct Answer {

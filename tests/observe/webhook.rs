@@ -2,19 +2,21 @@
 
 use crate::site::Ran;
 use crate::support::*;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Command;
-use std::time::Duration;
-use tiny_http::{Response, Server};
 
-struct Mock(Server);
+struct Mock(TcpListener);
 
 impl Mock {
     fn new() -> Self {
-        Self(Server::http("127.0.0.1:0").unwrap())
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self(listener)
     }
 
     fn monitor(&self, site: &Site, flags: &str) -> Command {
-        let url = format!("http://{}/services/SECRET", self.0.server_addr());
+        let url = format!("http://{}/services/SECRET", self.0.local_addr().unwrap());
         let mut command = site.command(&format!("queue:monitor --webhook {url} {flags}"));
         command.env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
         command
@@ -23,11 +25,19 @@ impl Mock {
     /// Runs the monitor, and answers its post with `status`.
     fn exchange(&self, site: &Site, status: u16) -> (Ran, serde_json::Value) {
         let monitor = Daemon::start(&mut self.monitor(site, "--max-wait 1m --webhook-timeout 90"));
-        let mut request = self.0.recv_timeout(Duration::from_secs(90)).unwrap().expect("a post");
-        assert_eq!((request.method().as_str(), request.url()), ("POST", "/services/SECRET"));
-        assert!(request.headers().iter().any(|it| it.field.equiv("Content-Type") && it.value == "application/json"));
-        let message = serde_json::from_reader(request.as_reader()).unwrap();
-        request.respond(Response::empty(status)).unwrap();
+        let mut client = None;
+        wait_until("it posts", || {
+            client = self.0.accept().ok();
+            client.is_some()
+        });
+        let (mut stream, _) = client.unwrap();
+        stream.set_nonblocking(false).unwrap();
+        let mut request = BufReader::new(&stream);
+        let head: Vec<_> = (&mut request).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        assert_eq!(head[0], "POST /services/SECRET HTTP/1.1");
+        assert!(head.iter().any(|header| header.eq_ignore_ascii_case("Content-Type: application/json")));
+        let message = serde_json::Deserializer::from_reader(request).into_iter().next().unwrap().unwrap();
+        write!(stream, "HTTP/1.1 {status} Status\r\nContent-Length: 0\r\n\r\n").unwrap();
         (monitor.finish(), message)
     }
 }
@@ -45,7 +55,7 @@ fn an_alert_is_posted_as_plain_text() {
 fn nothing_is_posted_while_all_is_well() {
     let (mock, site) = (Mock::new(), Site::new("sqlite"));
     Daemon::start(&mut mock.monitor(site.push("default", 1, 0), "--max-wait 1h")).finish().exits(0);
-    assert!(mock.0.try_recv().unwrap().is_none());
+    assert!(mock.0.accept().is_err());
 }
 
 #[test]
