@@ -1,11 +1,17 @@
 //! The PostgreSQL and MySQL drivers on real servers: `sh tests/servers.sh cargo test --test drivers -- --ignored`.
 
+#[path = "../site/mod.rs"]
+mod site;
+
+mod blame;
+mod cancelling;
 mod columns;
 mod connecting;
 mod outages;
 mod parameters;
 mod round_trips;
 mod schema;
+mod sessions;
 mod support;
 mod transactions;
 mod workers;

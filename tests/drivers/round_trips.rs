@@ -59,5 +59,11 @@ fn a_turn_waits_three_times_and_a_read_once(scratch: &Scratch) {
     assert_eq!(answers.swap(0, SeqCst), 3);
 
     assert_eq!(db.transaction(Access::Read, || db.number("select count(*) from items", &[])).unwrap(), Some(2));
-    assert_eq!(answers.load(SeqCst), 1);
+    assert_eq!(answers.swap(0, SeqCst), 1);
+
+    // The answer to the read's commit comes first.
+    db.number("select 1", &[]).unwrap();
+    answers.store(0, SeqCst);
+    db.reset_session().unwrap();
+    assert_eq!(answers.load(SeqCst), usize::from(scratch.engine != "pgbouncer"));
 }

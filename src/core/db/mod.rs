@@ -2,6 +2,7 @@
 //!
 //! SQL above this layer is written once, with numbered placeholders (`?1`), and asks [`Dialect`] where engines differ.
 
+mod canceller;
 mod dialect;
 mod location;
 mod mysql;
@@ -13,6 +14,7 @@ mod sqlite;
 mod tls;
 mod value;
 
+pub use canceller::Canceller;
 pub use dialect::Dialect;
 pub use location::Location;
 pub use placeholders::{Placeholder, replace_placeholders, tokens};
@@ -87,6 +89,18 @@ pub trait Driver {
     /// Makes statements fail with [`Interrupted`] once they have run for this long; `None` lifts the limit.
     fn limit_time(&self, limit: Option<Duration>) -> Result<()>;
 
+    /// Stops this connection's statements from another thread. It stays good when the connection is opened again.
+    fn canceller(&self) -> Canceller;
+
+    /// Removes all that a user's statements left in the session, such as variables, locks and temporary tables. Our own
+    /// settings stay. Call it outside a transaction.
+    fn reset_session(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// See [`Db::in_app_zone`].
+    fn use_app_zone(&self, _is_used: bool) {}
+
     /// Prepares for a worker's life. Commits may share an fsync, which follows each within 50 ms, and a wait for a
     /// lock may end early with a [`Transient`] error, so that the worker can look after its handlers.
     fn serve_worker(&self) -> Result<()>;
@@ -137,7 +151,7 @@ pub trait Watch {
 #[derive(Debug)]
 pub struct Transient(pub String);
 
-/// A statement ran past its time limit.
+/// A statement ran past its time limit, or was cancelled.
 #[derive(Debug)]
 pub struct Interrupted;
 
@@ -218,6 +232,15 @@ impl Db {
             self.send("release savepoint claimtag", &[])?;
         }
         Ok(result)
+    }
+
+    /// Runs `work` with MySQL's `timestamp` columns written and read in the connection's `timezone`, as artisan does.
+    /// Otherwise they are in the server's.
+    pub fn in_app_zone<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.use_app_zone(true);
+        let result = work();
+        self.use_app_zone(false);
+        result
     }
 
     pub fn rows<T>(&self, sql: &str, params: &[Param], mut read: impl FnMut(&dyn Row) -> T) -> Result<Vec<T>> {

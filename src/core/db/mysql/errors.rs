@@ -1,7 +1,7 @@
 //! What the error numbers of MySQL and MariaDB mean to us.
 
 use crate::core::db::server::Failure;
-use crate::core::db::server::link::{DATABASE_CURE, LOGIN_CURE};
+use crate::core::db::server::link::{DATABASE_CURE, LOGIN_CURE, ReadOnly};
 use crate::core::db::server::reader::{Reader, lossy};
 use crate::core::db::{Interrupted, Transient};
 use anyhow::anyhow;
@@ -54,19 +54,23 @@ impl ServerError {
         }
     }
 
-    pub fn into_failure(self, is_limited: bool, is_read_only: bool) -> Failure {
+    /// As the server's own messages for a deadlock and a lock timeout do.
+    pub fn asks_for_restart(&self) -> bool {
+        self.message.ends_with("try restarting transaction")
+    }
+
+    pub fn into_failure(self, is_limited: bool, is_users: bool) -> Failure {
         let Self { code, message } = self;
         let is_standby = READ_ONLY.contains(&code) || code == OPTION_PREVENTS && message.contains("read-only");
         let is_disk_full = FILE_ERRORS.contains(&code) && message.contains(" 28 ");
         Failure::Statement(match code {
             _ if DISCONNECTED.contains(&code) => return Failure::Connection(message),
-            // After a failover, a new connection may find the primary.
-            _ if is_standby && !is_read_only => {
-                return Failure::Connection(format!("{message}: name the primary server in the URL"));
-            }
+            _ if is_standby => ReadOnly(message).into(),
             _ if is_limited && STOPPED.contains(&code) => Interrupted.into(),
             // A shutdown kills the statements that are running.
             _ if BUSY.contains(&code) || is_disk_full || code == STOPPED[0] => Transient(message).into(),
+            // A user's statement that outlasts a limit of the account's would do so again, but ours may not.
+            _ if STOPPED.contains(&code) && !is_users => Transient(message).into(),
             NO_DATABASE => anyhow!("{message}: end the URL with /DATABASE"),
             _ => anyhow!(message),
         })

@@ -92,6 +92,14 @@ pub fn log_in(target: &Target) -> Result<(Packets, Greeting)> {
     }
 }
 
+pub fn kill_query(target: &Target, connection_id: u32) -> Result<()> {
+    let (mut killer, _) = log_in(target)?;
+    killer.query(&format!("kill query {connection_id}"))?;
+    // Its answer means that the kill cannot hit a later statement.
+    killer.read()?;
+    Ok(killer.quit()?)
+}
+
 fn read_unless_refused(packets: &mut Packets) -> Result<&[u8]> {
     match packets.read()? {
         packet @ [ERROR, ..] => Err(ServerError::parse(packet)?.into_login_error()),

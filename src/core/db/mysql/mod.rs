@@ -7,11 +7,15 @@ mod literals;
 mod login;
 mod packets;
 mod results;
+mod session;
 
+pub use session::Mysql;
+
+use super::server::link::Stopper;
 use super::server::{Batch, Catalog, Failure, Link, Rows, Status, Target, Transport};
-use super::{Access, Dialect, Interrupted, Param};
+use super::{Access, Dialect, Interrupted, Param, Row};
 use anyhow::{Result, ensure};
-use packets::Packets;
+use errors::ServerError;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -30,19 +34,8 @@ const SETTINGS: &str = "
     set autocommit = 1, completion_type = 0, net_write_timeout = 3600,
         sql_mode = concat_ws(',', nullif(@@sql_mode, ''), 'STRICT_TRANS_TABLES');
     set session transaction isolation level read committed";
-
-pub struct Mysql {
-    packets: Packets,
-    greeting: login::Greeting,
-    target: Target,
-    /// The status flags of the last answer that had them.
-    flags: u16,
-    is_mariadb: bool,
-    longest_query: usize,
-    is_owed_answer: bool,
-    /// When the running statement is to be killed, until it has been.
-    kill_at: Option<Instant>,
-}
+const WORKER_SETTINGS: &str = "set innodb_lock_wait_timeout = 1, lock_wait_timeout = 1";
+const TO_SERVER_ZONE: &str = "set time_zone = default";
 
 impl Mysql {
     fn exchange(&mut self, sql: &str, skipped: usize, rows: &mut Rows) -> io::Result<results::Outcome> {
@@ -80,14 +73,40 @@ impl Mysql {
             Ok(count) => return Ok(count),
             Err(failed) => failed,
         };
-        let failure = error.into_failure(limit.is_some(), batch.read_only);
-        let Failure::Statement(error) = failure else { return Err(failure) };
-        // An error has no flags to say whether the transaction survived it.
-        if self.flags & IN_TRANSACTION != 0 {
-            self.exchange("do 0", 0, &mut Rows::unwanted())?
-                .map_err(|(_, error)| Failure::Connection(error.message))?;
-        }
-        Err(if index < held.len() { Failure::Transaction(error) } else { Failure::Statement(error) })
+        // An error has no flags to say whether the transaction survived it, so another statement must follow.
+        let is_raised = match batch.is_users {
+            true => self.was_raised(&error),
+            false => self.ask("do 0", |_| ()).map(|()| false),
+        };
+        let Ok(is_raised) = is_raised else { return Err(Failure::Connection(error.message)) };
+        let failure = match index < held.len() {
+            true => error.into_failure(false, false).of_transaction(),
+            false if is_raised => Failure::Statement(anyhow::anyhow!(error.message)),
+            false => error.into_failure(limit.is_some(), batch.is_users),
+        };
+        Err(failure)
+    }
+
+    /// `signal` can give an error any number and text, so only the session's counters tell it from the server's own.
+    fn was_raised(&mut self, error: &ServerError) -> io::Result<bool> {
+        let (before, mut now) = (self.signals, self.signals);
+        self.ask("show session status like 'Com%signal'", |row| match row.text(0).as_str() {
+            "Com_signal" => now.raised = row.int(1),
+            _ => now.passed_on = row.int(1),
+        })?;
+        self.signals = now;
+        // Procedures often catch a real deadlock or lock timeout only to pass it on.
+        Ok(now.raised != before.raised || now.passed_on != before.passed_on && !error.asks_for_restart())
+    }
+
+    /// Runs a statement that a working connection cannot refuse.
+    fn ask(&mut self, sql: &str, mut read: impl FnMut(&dyn Row)) -> io::Result<()> {
+        let mut each = |row: &dyn Row| {
+            read(row);
+            Ok(true)
+        };
+        let outcome = self.exchange(sql, 0, &mut Rows::to(&mut each))?;
+        outcome.map(drop).map_err(|(_, error)| io::Error::other(error.message))
     }
 }
 
@@ -95,21 +114,37 @@ impl Link for Mysql {
     type Statement = String;
     const DIALECT: Dialect = Dialect::Mysql;
     const CATALOG: Catalog = catalog::CATALOG;
+    /// MariaDB before 11.1 has another name than MySQL for the session's setting.
+    const IS_WRITABLE: &str =
+        "select @@read_only = 0 /*M! and @@tx_read_only = 0 */ /*!80000 and @@transaction_read_only = 0 */";
 
     fn connect(target: &Target, access: Access) -> Result<Self> {
         let (packets, greeting) = login::log_in(target)?;
+        let (server, id) = (target.clone(), greeting.connection_id);
+        let mut settings = format!("{SETTINGS}{}", if access == Access::Read { ", read only" } else { "" });
+        let set_zone = |zone: &String| literals::fill_in("set time_zone = ?1", &[zone.into()], true);
+        let to_app_zone = target.timezone.as_ref().map(set_zone).transpose()?;
+        // A zone that the server does not know is better refused now than when a job fails.
+        settings.extend(to_app_zone.iter().map(|sql| format!("; {sql}; {TO_SERVER_ZONE}")));
         let mut mysql = Self {
             packets,
-            greeting,
-            target: target.clone(),
+            stopper: std::sync::Arc::new(move || login::kill_query(&server, id)),
+            has_extended_metadata: greeting.has_extended_metadata,
             flags: 0,
             is_mariadb: false,
             longest_query: usize::MAX,
             is_owed_answer: false,
             kill_at: None,
+            settings: settings.clone(),
+            to_app_zone,
+            may_be_in_app_zone: false,
+            signals: Default::default(),
         };
-        let mode = if access == Access::Read { ", read only" } else { "" };
-        mysql.command(&format!("{SETTINGS}{mode}"))?;
+        mysql.command(&settings)?;
+        // A reset keeps the database that `use` chose.
+        if !target.database.is_empty() {
+            mysql.settings += &format!("; use {}", Dialect::Mysql.quote(&target.database));
+        }
         Ok(mysql)
     }
 
@@ -133,7 +168,20 @@ impl Link for Mysql {
     }
 
     fn serve_worker(&mut self) -> Result<(), Failure> {
-        self.command("set innodb_lock_wait_timeout = 1, lock_wait_timeout = 1")
+        self.settings += &format!("; {WORKER_SETTINGS}");
+        self.command(WORKER_SETTINGS)
+    }
+
+    fn reset(&mut self) -> Result<(), Failure> {
+        self.catch_up()?;
+        self.packets.reset()?;
+        self.read_results(0, &mut Rows::unwanted())?.map_err(|(_, error)| Failure::Connection(error.message))?;
+        (self.signals, self.may_be_in_app_zone, self.is_owed_answer) = (Default::default(), false, true);
+        Ok(self.packets.query(&self.settings)?)
+    }
+
+    fn stopper(&self) -> Stopper {
+        self.stopper.clone()
     }
 
     fn statement(&mut self, sql: &str, params: &[Param]) -> Result<String> {
@@ -159,6 +207,13 @@ impl Link for Mysql {
             None => &[],
         };
         let mut held: Vec<_> = begin.iter().map(ToString::to_string).chain(batch.held.drain(..)).collect();
+        if batch.is_in_app_zone {
+            held.extend(self.to_app_zone.clone());
+        } else if self.may_be_in_app_zone {
+            // First, so that no other statement's error can have it skipped.
+            held.insert(0, TO_SERVER_ZONE.into());
+        }
+        self.may_be_in_app_zone = batch.is_in_app_zone;
         // What is too large for one packet goes out a statement at a time.
         if held.iter().chain([&batch.last]).map(Self::size).sum::<usize>() > self.longest_query {
             for statement in held.drain(..) {

@@ -9,6 +9,7 @@ const LONGEST: usize = 0xff_ffff;
 
 const QUIT: u8 = 0x01;
 const QUERY: u8 = 0x03;
+const RESET_CONNECTION: u8 = 0x1f;
 
 pub const OK: u8 = 0x00;
 pub const EOF: u8 = 0xfe;
@@ -50,6 +51,11 @@ impl Packets {
     pub fn query(&mut self, sql: &str) -> io::Result<()> {
         self.sequence = 0;
         self.reply(&[&[QUERY], sql.as_bytes()].concat())
+    }
+
+    pub fn reset(&mut self) -> io::Result<()> {
+        self.sequence = 0;
+        self.reply(&[RESET_CONNECTION])
     }
 
     pub fn quit(&mut self) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use super::errors::ServerError;
 use super::packets::{self, ERROR, OK, is_eof};
-use super::{Mysql, cells, login};
+use super::{cells, session::Mysql};
 use crate::core::db::server::reader::{Reader, garbled};
 use crate::core::db::server::{Rows, link};
 use std::io::{self, ErrorKind};
@@ -43,7 +43,7 @@ impl Mysql {
             }
             packet => packets::length(&mut Reader(packet))?.ok_or_else(garbled)?,
         };
-        let has_extended_metadata = self.greeting.has_extended_metadata;
+        let has_extended_metadata = self.has_extended_metadata;
         for _ in 0..width {
             let definition = self.read_packet()?;
             if rows.are_wanted() {
@@ -81,10 +81,6 @@ impl Mysql {
 
     fn kill_statement(&mut self) -> io::Result<()> {
         self.kill_at = None;
-        let (mut killer, _) = login::log_in(&self.target).map_err(io::Error::other)?;
-        killer.query(&format!("kill query {}", self.greeting.connection_id))?;
-        // Its answer means that the kill cannot hit a later statement.
-        killer.read()?;
-        killer.quit()
+        (self.stopper)().map_err(io::Error::other)
     }
 }

@@ -1,6 +1,7 @@
 //! Opening a connection: TLS, the password, and telling a pooler from the server.
 
 use super::messages::{self, ServerError};
+use super::settings;
 use crate::core::db::server::link::{DATABASE_CURE, LOGIN_CURE};
 use crate::core::db::server::reader::{Reader, garbled};
 use crate::core::db::server::{Target, Transport};
@@ -12,12 +13,27 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCR
 use postgres_protocol::message::frontend;
 use sha2::{Digest, Sha256};
 
-/// Returns the connection with the process id that it was told, which a pooler makes up.
-pub fn log_in(target: &Target) -> Result<(Transport, i32)> {
+/// What a request to cancel must quote. A pooler makes it up.
+#[derive(Clone, Copy, Default)]
+pub struct Key {
+    pub pid: i32,
+    secret: i32,
+}
+
+pub fn log_in(target: &Target) -> Result<(Transport, Key)> {
     try_to_log_in(target, target.tls.mode != TlsMode::Disable)
 }
 
-fn try_to_log_in(target: &Target, asks_for_tls: bool) -> Result<(Transport, i32)> {
+pub fn cancel(target: &Target, key: Key) -> Result<()> {
+    let (mut transport, mut out) = (connect(target, target.tls.mode != TlsMode::Disable)?, BytesMut::new());
+    frontend::cancel_request(key.pid, key.secret, &mut out);
+    transport.write(&out)?;
+    // The server's only answer is to hang up, once it has passed the request on.
+    let _ = transport.peek(1);
+    Ok(())
+}
+
+fn connect(target: &Target, asks_for_tls: bool) -> Result<Transport> {
     let mut transport = Transport::connect(target)?;
     let mut out = BytesMut::new();
     if asks_for_tls {
@@ -28,25 +44,31 @@ fn try_to_log_in(target: &Target, asks_for_tls: bool) -> Result<(Transport, i32)
             _ => bail!(garbled()),
         }
     }
-    // PgBouncer refuses any parameter but the few that it restores for each transaction.
-    let application = target.option(&["application_name"]).unwrap_or_else(|| "claimtag".into());
+    Ok(transport)
+}
+
+fn try_to_log_in(target: &Target, asks_for_tls: bool) -> Result<(Transport, Key)> {
+    let (mut transport, mut out) = (connect(target, asks_for_tls)?, BytesMut::new());
+    let settings = settings::at_login(target);
     let parameters = [
         ("user", target.user.as_str()),
         ("database", if target.database.is_empty() { &target.user } else { &target.database }),
-        ("application_name", &application),
-        ("client_encoding", "UTF8"),
-        ("DateStyle", "ISO"),
-        ("standard_conforming_strings", "on"),
     ];
-    frontend::startup_message(parameters, &mut out)?;
+    frontend::startup_message(
+        parameters.into_iter().chain(settings.iter().map(|(name, value)| (&**name, &**value))),
+        &mut out,
+    )?;
 
     let mut login = Login::new(target, &transport)?;
-    let mut pid = 0;
+    let mut key = Key::default();
     loop {
         transport.write(&out.split())?;
         match messages::next(&mut transport)? {
             (b'R', request) => login.answer(Reader(request), &mut out)?,
-            (b'K', key) => pid = i32::from_be_bytes(Reader(key).array()?),
+            (b'K', body) => {
+                let mut reader = Reader(body);
+                key = Key { pid: i32::from_be_bytes(reader.array()?), secret: i32::from_be_bytes(reader.array()?) };
+            }
             (b'E', error) => {
                 let error = ServerError::parse(error)?;
                 // As libpq does, for a pg_hba.conf that lets this user in only without TLS.
@@ -54,7 +76,7 @@ fn try_to_log_in(target: &Target, asks_for_tls: bool) -> Result<(Transport, i32)
                 let plain = (may_do_without && error.code == "28000").then(|| try_to_log_in(target, false));
                 return plain.and_then(Result::ok).ok_or_else(|| explain(error));
             }
-            (b'Z', _) if login.is_done => return Ok((transport, pid)),
+            (b'Z', _) if login.is_done => return Ok((transport, key)),
             (b'S' | b'N' | b'v', _) => {}
             _ => bail!(garbled()),
         }

@@ -1,5 +1,6 @@
 //! The framing of what PostgreSQL sends, and its errors.
 
+use crate::core::db::server::link::ReadOnly;
 use crate::core::db::server::reader::{Reader, garbled, lossy};
 use crate::core::db::server::{Failure, Transport};
 use crate::core::db::{Interrupted, Transient};
@@ -51,18 +52,37 @@ impl ServerError {
         Ok(error)
     }
 
+    /// Whether a function asked for this error, which then says nothing of the server, whatever its code.
+    fn is_raised(&self) -> bool {
+        // Those of PL/pgSQL, PL/Python and PL/Tcl. An error that is caught and thrown again keeps its first routine.
+        self.routine == "exec_stmt_raise" || self.routine.starts_with("PLy_") || self.routine == "throw_tcl_error"
+    }
+
     pub fn is_transient(&self) -> bool {
-        // Connections, rolled-back transactions, exhausted resources, shutdowns, I/O errors and lock timeouts.
-        let prefixes = ["080", "40001", "40P01", "53", "57P", "58030", "55P03"];
-        // A statement that passes a configured limit, such as `temp_file_limit`, will do so every time.
-        prefixes.iter().any(|prefix| self.code.starts_with(prefix)) && self.code != "53400"
+        let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| self.code.starts_with(prefix));
+        // A failed connection or a shutdown that leaves ours alive is another's, such as that of `dblink`.
+        let is_outage = self.is_fatal && is_among(&["080", "57P"]);
+        // Rolled-back transactions, exhausted resources, I/O errors and lock timeouts. A statement that passes a
+        // configured limit, such as `temp_file_limit`, will do so every time.
+        let is_busy = is_among(&["40001", "40P01", "53", "58030", "55P03"]) && self.code != "53400";
+        is_outage || is_busy && !self.is_raised()
+    }
+
+    /// By a `statement_timeout` or on request.
+    pub fn is_cancellation(&self) -> bool {
+        self.code == "57014" && self.routine == "ProcessInterrupts"
+    }
+
+    /// The session was ended by `transaction_timeout`.
+    pub fn is_transaction_timeout(&self) -> bool {
+        self.code == "25P04" && self.is_fatal
     }
 
     /// Whether a statement that was prepared earlier may have been overtaken by a change of schema.
     pub fn may_be_stale(&self) -> bool {
         // It is gone, or the types that its parameters were given no longer fit.
         let no_longer_fits = matches!(self.code.as_str(), "26000" | "42883" | "42804");
-        !self.arose_while_running && (no_longer_fits || self.routine == "RevalidateCachedQuery")
+        !self.arose_while_running && !self.is_raised() && (no_longer_fits || self.routine == "RevalidateCachedQuery")
     }
 
     /// The index of the parameter that the statement gives no type, as in `$1 is null`.
@@ -76,16 +96,14 @@ impl ServerError {
         self.code == "42725"
     }
 
-    pub fn into_failure(self, is_limited: bool, is_read_only: bool) -> Failure {
-        Failure::Statement(match (self.code.as_str(), &self.detail) {
-            // After a failover, a new connection may find the primary.
-            ("25006", _) if !is_read_only => {
-                return Failure::Connection(format!("{}: name the primary server in the URL", self.message));
-            }
-            ("57014", _) if is_limited => Interrupted.into(),
-            _ if self.is_transient() => Transient(self.message).into(),
-            (_, Some(detail)) => anyhow!("{} ({detail})", self.message),
-            _ => anyhow!(self.message),
+    /// A cancellation is taken for that of our own statement by a limit of the role's, which the next try may keep.
+    pub fn into_failure(self, is_limited: bool) -> Failure {
+        Failure::Statement(match &self.detail {
+            _ if self.code == "25006" && !self.is_raised() => ReadOnly(self.message).into(),
+            _ if self.is_cancellation() && is_limited => Interrupted.into(),
+            _ if self.is_transient() || self.is_cancellation() => Transient(self.message).into(),
+            Some(detail) => anyhow!("{} ({detail})", self.message),
+            None => anyhow!(self.message),
         })
     }
 }

@@ -6,14 +6,19 @@ mod login;
 mod messages;
 mod numbers;
 mod pipeline;
+mod session;
+mod settings;
 mod statement;
 mod watch;
 
+pub use session::Postgres;
+
+use super::server::link::Stopper;
 use super::server::{Batch, Catalog, Failure, Link, Rows, Status, Target, Transport};
 use super::{Access, Dialect, Param, Watch};
 use anyhow::Result;
 use bytes::BytesMut;
-use postgres_protocol::{Oid, message::frontend};
+use postgres_protocol::message::frontend;
 use statement::{Prepared, Statement, Translations};
 use std::io;
 use std::time::{Duration, Instant};
@@ -27,39 +32,9 @@ const DIRECT_WORKER_SETTINGS: [(&str, &str); 4] = [
     ("tcp_keepalives_count", "3"),
 ];
 
-pub struct Postgres {
-    transport: Transport,
-    status: Status,
-    is_pooled: bool,
-    is_owed_answer: bool,
-    /// The first steps of the next batch, which have been sent already.
-    started: Vec<pipeline::Step>,
-    translations: Translations,
-    prepared: Prepared,
-    /// The types that the server gave the parameters of the last trial.
-    inferred: Vec<Oid>,
-    array_types: cells::ArrayTypes,
-    settings: Vec<(String, String)>,
-    /// Behind a pooler, which keeps no settings, the statement that makes them for each transaction.
-    local_settings: Option<Statement>,
-}
-
 impl Postgres {
-    fn number(&mut self, sql: &str) -> Result<i64, Failure> {
-        let mut number = 0;
-        self.each_row(sql, |row| number = row.int(0))?;
-        Ok(number)
-    }
-
     fn apply_settings(&mut self) -> Result<(), Failure> {
-        if self.settings.is_empty() {
-            return Ok(());
-        }
-        let settings = Statement::settings(&self.settings, self.is_pooled);
-        if self.is_pooled {
-            self.local_settings = Some(settings);
-            return Ok(());
-        }
+        let Some(settings) = self.settings_statement().filter(|_| !self.is_pooled) else { return Ok(()) };
         self.run(Batch::of(settings), &mut Rows::unwanted()).map(drop)
     }
 }
@@ -69,24 +44,27 @@ impl Link for Postgres {
     const DIALECT: Dialect = Dialect::Postgres;
     const CATALOG: Catalog = catalog::CATALOG;
     const NOTIFY: Option<&str> = Some(watch::NOTIFY);
-    const COMMITS_IN_BATCH: bool = true;
+    const IS_WRITABLE: &str = "select current_setting('transaction_read_only') = 'off'";
 
     fn connect(target: &Target, access: Access) -> Result<Self> {
-        let (transport, told_pid) = login::log_in(target)?;
+        let (transport, key) = login::log_in(target)?;
+        let server = target.clone();
         let mut postgres = Self {
             transport,
+            stopper: std::sync::Arc::new(move || login::cancel(&server, key)),
             status: Status::Idle,
             is_pooled: true,
             is_owed_answer: false,
-            started: Vec::new(),
+            must_tidy: false,
             translations: Translations::default(),
             prepared: Prepared::default(),
             inferred: Vec::new(),
             array_types: cells::ArrayTypes::default(),
-            settings: url_settings(target),
-            local_settings: None,
+            login_settings: settings::at_login(target),
+            settings: Vec::new(),
         };
-        postgres.is_pooled = postgres.number("select pg_backend_pid()")? != i64::from(told_pid);
+        postgres.is_pooled = postgres.number("select pg_backend_pid()")? != i64::from(key.pid);
+        postgres.settings = settings::in_url(target);
         postgres.prepared.keeps_names = !postgres.is_pooled;
         if access == Access::Read {
             let name = if postgres.is_pooled { "transaction_read_only" } else { "default_transaction_read_only" };
@@ -101,7 +79,7 @@ impl Link for Postgres {
     }
 
     fn status(&self) -> Status {
-        if self.started.is_empty() { self.status } else { Status::InTransaction }
+        self.status
     }
 
     fn survey(&mut self) -> Result<(i64, Instant), Failure> {
@@ -116,6 +94,26 @@ impl Link for Postgres {
         let settings = extra.iter().chain(&[("lock_timeout", "1s")]);
         self.settings.extend(settings.map(|(name, value)| (name.to_string(), value.to_string())));
         self.apply_settings()
+    }
+
+    /// A pooler's next server process may be another, so there the session is tidied as each transaction ends.
+    fn reset(&mut self) -> Result<(), Failure> {
+        if self.is_pooled {
+            return Ok(());
+        }
+        let discard = Statement::plain("discard all");
+        let mut held = vec![discard.clone()];
+        held.extend(self.settings_statement());
+        let last = held.pop().expect("it has the discard");
+        // It also removes every prepared statement, itself included.
+        self.prepared.forget_all();
+        self.run(Batch { held, ..Batch::of(last) }, &mut Rows::unwanted())?;
+        self.prepared.forget(&discard);
+        Ok(())
+    }
+
+    fn stopper(&self) -> Stopper {
+        self.stopper.clone()
     }
 
     fn statement(&mut self, sql: &str, params: &[Param]) -> Result<Statement> {
@@ -135,11 +133,6 @@ impl Link for Postgres {
         self.keep_numbers_numeric(&statement)
     }
 
-    fn start(&mut self, held: &[Statement]) -> io::Result<()> {
-        // A pooler's transactions must begin with their settings.
-        if self.is_pooled { Ok(()) } else { self.start_batch(held) }
-    }
-
     fn run(&mut self, batch: Batch<Statement>, rows: &mut Rows) -> Result<u64, Failure> {
         self.run_batch(batch, rows)
     }
@@ -156,7 +149,7 @@ impl Link for Postgres {
     }
 
     fn watch(&self, target: &Target) -> Option<Box<dyn Watch>> {
-        if self.is_pooled { None } else { watch::start(target).ok() }
+        if self.is_pooled { None } else { watch::start::<Self>(target).ok() }
     }
 }
 
@@ -168,20 +161,4 @@ impl Drop for Postgres {
         self.transport.deadline = Some(Instant::now() + Duration::from_secs(1));
         let _ = self.catch_up().and_then(|()| self.transport.write(&out));
     }
-}
-
-/// Those of libpq's `options=-c name=value`, and the search path under its many names.
-fn url_settings(target: &Target) -> Vec<(String, String)> {
-    let options = target.option(&["options"]).unwrap_or_default();
-    // A backslash escapes the next character, and quotes are part of the value.
-    let words = shlex::split(&options.replace('"', "\\\"").replace('\'', "\\'")).unwrap_or_default();
-    let pairs = words.iter().filter_map(|word| word.trim_start_matches("-c").split_once('='));
-    let mut settings: Vec<_> =
-        pairs.map(|(name, value)| (name.trim_start_matches('-').replace('-', "_"), value.to_owned())).collect();
-    if let Some(path) = target.option(&["search_path", "schema", "currentSchema"]) {
-        // Quoted as Laravel does, so that a name keeps its capitals.
-        let names = path.split(',').map(|name| Dialect::Postgres.quote(name.trim().trim_matches(['"', '\''])));
-        settings.push(("search_path".into(), names.collect::<Vec<_>>().join(",")));
-    }
-    settings
 }

@@ -1,7 +1,7 @@
 //! Keeps a number from being taken for text, as PostgreSQL takes both sides of `$1 >= $2`, so that 9 exceeds 10.
 
-use super::Postgres;
 use super::cells::{NUMERIC, TEXT};
+use super::session::Postgres;
 use super::statement::Statement;
 use crate::core::db::server::{Failure, Link};
 use postgres_protocol::Oid;
@@ -31,8 +31,8 @@ impl Postgres {
             let Some(error) = self.try_to_parse(statement)? else {
                 return Ok(Some(std::mem::take(&mut self.inferred)));
             };
-            if error.is_transient() {
-                return Err(error.into_failure(false, false).of_transaction());
+            if error.is_transient() || error.is_cancellation() {
+                return Err(error.into_failure(false).of_transaction());
             }
             self.command("rollback to savepoint claimtag_trial")?;
             if !self.prepared.learn_types(statement, &error) {

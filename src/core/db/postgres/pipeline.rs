@@ -2,10 +2,11 @@
 
 use super::messages::{self, ServerError};
 use super::statement::Statement;
-use super::{Postgres, cells};
+use super::{cells, session::Postgres};
 use crate::core::db::server::reader::{Reader, garbled};
 use crate::core::db::server::{Batch, Failure, Link, Rows, Status};
 use crate::core::db::{Access, Transient};
+use anyhow::anyhow;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use std::io;
@@ -17,9 +18,11 @@ enum Role {
     /// Parsed under a savepoint and not run, to find out which parameters need a type.
     Trial,
     Main,
+    /// Follows the end of the transaction, whose outcome its failure does not change.
+    Tidying,
 }
 
-pub struct Step {
+struct Step {
     statement: Statement,
     role: Role,
     was_prepared: bool,
@@ -40,16 +43,26 @@ type Outcome = Result<u64, (usize, ServerError)>;
 
 impl Postgres {
     pub(super) fn run_batch(&mut self, batch: Batch<Statement>, rows: &mut Rows) -> Result<u64, Failure> {
-        let (is_limited, is_read_only) = (batch.limit.is_some(), batch.read_only);
+        let (is_limited, is_users) = (batch.limit.is_some(), batch.is_users);
         let can_start_over = self.status == Status::Idle;
-        let (mut sent, mut steps, mut was_stale) = (self.started.len(), self.steps(batch), false);
+        let (mut steps, mut was_stale) = (self.steps(batch), false);
         loop {
-            let (index, error) = match self.exchange(&mut steps, std::mem::take(&mut sent), rows)? {
+            let (index, error) = match self.exchange(&mut steps, rows)? {
                 Ok(count) => return Ok(count),
                 Err(failed) => failed,
             };
+            // A user's statement that outlasts a limit of the role's would do so again.
+            let is_users_fault = is_users && steps.get(index).is_some_and(|step| step.role == Role::Main);
+            match is_users_fault {
+                true if error.is_transaction_timeout() => return Err(Failure::Session(anyhow!(error.message))),
+                _ if error.is_fatal => return Err(Failure::Connection(error.message)),
+                true if error.is_cancellation() && !is_limited => {
+                    return Err(Failure::Statement(anyhow!(error.message)));
+                }
+                _ => {}
+            }
             // Past the last step, it is the commit of a statement outside a transaction that failed.
-            let Some(step) = steps.get(index) else { return Err(error.into_failure(is_limited, is_read_only)) };
+            let Some(step) = steps.get(index) else { return Err(error.into_failure(is_limited)) };
             let (role, is_stale) = (step.role, step.was_prepared && !was_stale && error.may_be_stale());
             let has_learned = self.prepared.learn_types(&step.statement, &error);
             for skipped in &steps[index..] {
@@ -70,7 +83,7 @@ impl Postgres {
                 let cause = format!("a statement had to be prepared again ({})", error.message);
                 return Err(Failure::Transaction(Transient(cause).into()));
             } else {
-                let failure = error.into_failure(is_limited, is_read_only);
+                let failure = error.into_failure(is_limited);
                 return Err(if role == Role::Aside { failure.of_transaction() } else { failure });
             }
         }
@@ -78,31 +91,22 @@ impl Postgres {
 
     /// Returns the server's objection, if any.
     pub(super) fn try_to_parse(&mut self, statement: &Statement) -> io::Result<Option<ServerError>> {
-        let outcome = self.exchange(&mut [Step::new(Role::Trial, statement.clone())], 0, &mut Rows::unwanted())?;
-        Ok(outcome.err().map(|(_, error)| error))
-    }
-
-    /// Until a Sync comes, the server keeps a transaction open for these, which a later `begin` takes over.
-    pub(super) fn start_batch(&mut self, held: &[Statement]) -> io::Result<()> {
-        let mut steps: Vec<_> =
-            held[self.started.len()..].iter().map(|held| Step::new(Role::Aside, held.clone())).collect();
-        let out = self.encode(&mut steps, self.started.is_empty(), false)?;
-        self.started.extend(steps);
-        self.transport.write(&out)
+        let outcome = self.exchange(&mut [Step::new(Role::Trial, statement.clone())], &mut Rows::unwanted())?;
+        match outcome {
+            Err((_, error)) if error.is_fatal => Err(io::Error::other(error.message)),
+            outcome => Ok(outcome.err().map(|(_, error)| error)),
+        }
     }
 
     fn steps(&mut self, batch: Batch<Statement>) -> Vec<Step> {
-        let (sent, mut steps) = (self.started.len(), std::mem::take(&mut self.started));
-        // A batch is a transaction by itself, and so one that holds a whole transaction needs neither of its ends.
-        let is_whole = batch.commits && batch.begin.is_some() && batch.limit.is_none();
-        steps.extend(batch.begin.filter(|_| !is_whole).map(|access| match access {
+        let mut steps = Vec::from_iter(batch.begin.map(|access| match access {
             Access::Read => Step::aside("begin isolation level repeatable read, read only"),
             _ => Step::aside("begin isolation level read committed"),
         }));
-        if self.status == Status::Idle {
-            steps.extend(self.local_settings.clone().map(|settings| Step::new(Role::Aside, settings)));
+        if self.is_pooled && self.status == Status::Idle {
+            steps.extend(self.settings_statement().map(|settings| Step::new(Role::Aside, settings)));
         }
-        steps.extend(batch.held.into_iter().skip(sent).map(|held| Step::new(Role::Aside, held)));
+        steps.extend(batch.held.into_iter().map(|held| Step::new(Role::Aside, held)));
         if self.status == Status::InTransaction && batch.last.has_values() && !self.prepared.is_proven(&batch.last) {
             steps.push(Step::aside("savepoint claimtag_trial"));
             steps.push(Step::new(Role::Trial, batch.last.clone()));
@@ -110,33 +114,36 @@ impl Postgres {
         }
         let limit = batch.limit.filter(|_| self.status != Status::Aborted);
         steps.extend(limit.map(|limit| Step::new(Role::Aside, Statement::time_limit(limit))));
+        let ends_transaction = matches!(&*batch.last.sql, "commit" | "rollback");
         steps.push(Step::new(Role::Main, batch.last));
         // After an error, the rollback lifts the limit.
         if limit.is_some() && (batch.begin.is_some() || self.status != Status::Idle) {
             steps.push(Step::aside("set local statement_timeout to default"));
         }
-        steps.extend((batch.commits && !is_whole).then(|| Step::aside("commit")));
+        self.must_tidy |= self.is_pooled && batch.is_users;
+        // After the Sync, the pooler hands the server process to anybody.
+        if ends_transaction && std::mem::take(&mut self.must_tidy) {
+            let tidying = [Statement::plain("discard all"), Statement::settings(&self.login_settings, false)];
+            steps.extend(tidying.map(|statement| Step::new(Role::Tidying, statement)));
+        }
         steps
     }
 
-    /// The first `sent` steps are with the server already.
-    fn exchange(&mut self, steps: &mut [Step], sent: usize, rows: &mut Rows) -> io::Result<Outcome> {
+    fn exchange(&mut self, steps: &mut [Step], rows: &mut Rows) -> io::Result<Outcome> {
         // A pooler hands the server process to another client as soon as it sees a transaction end.
         if self.is_pooled {
             self.catch_up()?;
         }
-        let mut out = self.encode(&mut steps[sent..], sent == 0, rows.are_wanted())?;
+        let mut out = self.encode(steps, rows.are_wanted())?;
         frontend::sync(&mut out);
         self.transport.write(&out)?;
         self.catch_up()?;
         self.read_answers(steps, rows)
     }
 
-    fn encode(&mut self, steps: &mut [Step], begins_batch: bool, wants_rows: bool) -> io::Result<BytesMut> {
+    fn encode(&mut self, steps: &mut [Step], wants_rows: bool) -> io::Result<BytesMut> {
         let mut out = BytesMut::with_capacity(1024);
-        if begins_batch {
-            self.prepared.write_closes(&mut out)?;
-        }
+        self.prepared.write_closes(&mut out)?;
         for step in steps {
             if step.role == Role::Trial {
                 self.prepared.write_trial(&step.statement, &mut out)?;
@@ -176,10 +183,9 @@ impl Postgres {
                     index += 1;
                 }
                 (b'C' | b'I', _) | (b'1', Some(Role::Trial)) => index += 1,
+                (b'E', Some(Role::Tidying)) => {}
                 (b'E', _) => match ServerError::parse(body)? {
-                    error if error.is_fatal => {
-                        return Err(io::Error::other(error.message));
-                    }
+                    error if error.is_fatal => return Ok(Err((index, error))),
                     mut error => {
                         error.arose_while_running = bound_index == Some(index);
                         outcome = Err((index, error));

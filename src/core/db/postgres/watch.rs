@@ -1,6 +1,6 @@
 //! Wakes an idle worker when a producer notifies, from a connection and a thread of its own.
 
-use super::{Postgres, messages};
+use super::messages;
 use crate::core::db::server::{Link, Target, link};
 use crate::core::db::{Access, Watch};
 use anyhow::Result;
@@ -30,13 +30,13 @@ impl Watch for Arc<Bell> {
     }
 }
 
-pub fn start(target: &Target) -> Result<Box<dyn Watch>> {
+pub fn start<L: Link + Send + 'static>(target: &Target) -> Result<Box<dyn Watch>> {
     let (rung, heard) = UnixStream::pair()?;
     rung.set_nonblocking(true)?;
     heard.set_nonblocking(true)?;
     let bell = Arc::new(Bell { rung, heard });
     // Listening starts before this returns, so that nothing committed afterwards is missed.
-    let mut listener = listen(target).ok();
+    let mut listener = listen::<L>(target).ok();
     let (target, weak_bell) = (target.clone(), Arc::downgrade(&bell));
     std::thread::Builder::new().name("listen".into()).spawn(move || {
         while weak_bell.strong_count() > 0 {
@@ -51,20 +51,20 @@ pub fn start(target: &Target) -> Result<Box<dyn Watch>> {
     Ok(Box::new(bell))
 }
 
-fn listen(target: &Target) -> Result<Postgres> {
+fn listen<L: Link>(target: &Target) -> Result<L> {
     link::connect(target, || {
-        let mut listener = Postgres::connect(target, Access::Read)?;
+        let mut listener = L::connect(target, Access::Read)?;
         listener.command("listen claimtag")?;
         Ok(listener)
     })
 }
 
 /// Returns when the connection or the bell is gone.
-fn relay(mut listener: Postgres, bell: &Weak<Bell>) {
+fn relay(mut listener: impl Link, bell: &Weak<Bell>) {
     while bell.strong_count() > 0 {
         let deadline = Instant::now() + PAUSE;
-        listener.transport.deadline = Some(deadline);
-        match messages::next(&mut listener.transport) {
+        listener.transport().deadline = Some(deadline);
+        match messages::next(listener.transport()) {
             Ok((b'A', _)) => ring(bell),
             Ok(_) => {}
             // The kernel's own timeout, which has a number, means that the host is gone.

@@ -4,21 +4,24 @@ use super::{Catalog, Rows, Target, Transport};
 use crate::core::db::{Access, Dialect, Param, Row, Transient, Watch};
 use anyhow::Result;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long past a statement's limit the server may stay silent before the connection is given up.
 pub const GRACE: Duration = Duration::from_secs(5);
+
+/// Asks the server, over another connection, to stop what a link is running. Returns once the server has heard.
+pub type Stopper = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 pub trait Link: Sized {
     /// A statement with its values, ready to be sent.
     type Statement;
     const DIALECT: Dialect;
     const CATALOG: Catalog;
+    /// Yields 1 if the server lets a new session write.
+    const IS_WRITABLE: &str;
     /// The statement that wakes whatever `watch` returns.
     const NOTIFY: Option<&str> = None;
-
-    /// Whether it heeds [`Batch::commits`].
-    const COMMITS_IN_BATCH: bool = false;
 
     /// An `io::Error` means that the server is out of reach.
     fn connect(target: &Target, access: Access) -> Result<Self>;
@@ -28,6 +31,9 @@ pub trait Link: Sized {
     /// Reads again what is remembered about the server. Returns its clock in milliseconds, and when that was read.
     fn survey(&mut self) -> Result<(i64, Instant), Failure>;
     fn serve_worker(&mut self) -> Result<(), Failure>;
+    /// Makes the session as it was after `connect` and `serve_worker`.
+    fn reset(&mut self) -> Result<(), Failure>;
+    fn stopper(&self) -> Stopper;
 
     fn statement(&mut self, sql: &str, params: &[Param]) -> Result<Self::Statement>;
     fn size(statement: &Self::Statement) -> usize;
@@ -37,10 +43,6 @@ pub trait Link: Sized {
     }
     /// Ends that doubt, under the savepoint `claimtag_trial`.
     fn settle_types(&mut self, _sql: &str, _params: &[Param]) -> Result<(), Failure> {
-        Ok(())
-    }
-    /// May send, ahead of the next batch, the statements with which its `held` will begin.
-    fn start(&mut self, _held: &[Self::Statement]) -> io::Result<()> {
         Ok(())
     }
     /// Sends the batch, which stops at its first error, and returns how many rows its last statement matched.
@@ -68,6 +70,12 @@ pub trait Link: Sized {
         self.run_alone(sql, &mut Rows::to(&mut each)).map(drop)
     }
 
+    fn number(&mut self, sql: &str) -> Result<i64, Failure> {
+        let mut number = 0;
+        self.each_row(sql, |row| number = row.int(0))?;
+        Ok(number)
+    }
+
     fn command(&mut self, sql: &str) -> Result<(), Failure> {
         self.run_alone(sql, &mut Rows::unwanted()).map(drop)
     }
@@ -86,17 +94,17 @@ pub struct Batch<S> {
     pub begin: Option<Access>,
     pub held: Vec<S>,
     pub last: S,
-    /// Whether a commit follows `last`.
-    pub commits: bool,
+    /// Whether `last` is a user's.
+    pub is_users: bool,
+    /// Whether `last` takes timestamps in the URL's `timezone`.
+    pub is_in_app_zone: bool,
     /// How long `last` may run.
     pub limit: Option<Duration>,
-    /// Whether it is we, not the server, who forbid writes.
-    pub read_only: bool,
 }
 
 impl<S> Batch<S> {
     pub fn of(last: S) -> Self {
-        Self { begin: None, held: Vec::new(), last, commits: false, limit: None, read_only: false }
+        Self { begin: None, held: Vec::new(), last, is_users: false, is_in_app_zone: false, limit: None }
     }
 }
 
@@ -104,6 +112,8 @@ impl<S> Batch<S> {
 pub enum Failure {
     Statement(anyhow::Error),
     Transaction(anyhow::Error),
+    /// The statement's own fault, which has cost the connection too.
+    Session(anyhow::Error),
     /// With the reason why it cannot be used again.
     Connection(String),
 }
@@ -118,6 +128,18 @@ impl Failure {
     }
 }
 
+/// The server refused a write. Either it is a standby, or the transaction was meant only to read.
+#[derive(Debug)]
+pub struct ReadOnly(pub String);
+
+impl std::fmt::Display for ReadOnly {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ReadOnly {}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Connection(error.to_string().to_lowercase())
@@ -127,7 +149,7 @@ impl From<io::Error> for Failure {
 impl From<Failure> for anyhow::Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Statement(error) | Failure::Transaction(error) => error,
+            Failure::Statement(error) | Failure::Transaction(error) | Failure::Session(error) => error,
             Failure::Connection(reason) => Transient(reason).into(),
         }
     }

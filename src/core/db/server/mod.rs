@@ -1,12 +1,10 @@
 //! What PostgreSQL and MySQL share: transactions, held statements, reconnection and the server's clock.
-//!
-//! Both protocols are spoken here directly. The client crates block on every statement or need an async runtime,
-//! and PostgreSQL's cannot stream columns as text, which is the only form that every type has.
 
 mod catalog;
 pub mod link;
 pub mod reader;
 pub mod rows;
+mod running;
 mod target;
 mod transport;
 
@@ -16,9 +14,12 @@ pub use rows::Rows;
 pub use target::{Address, Target};
 pub use transport::Transport;
 
-use super::{Access, Dialect, Driver, Param, Row, Table, Transient, Watch, is_transient};
+use super::{Access, Canceller, Dialect, Driver, Param, Row, Table, Transient, Watch, is_transient};
 use anyhow::{Result, anyhow, bail};
+use link::ReadOnly;
+use running::Running;
 use std::cell::{Cell, RefCell, RefMut};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use url::Url;
 
@@ -40,6 +41,15 @@ enum Transaction {
     },
 }
 
+/// Who wrote a statement, and so what may stop it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Users,
+    Ours,
+    /// It ends or undoes a transaction, which neither a time limit nor a canceller may stop.
+    Closing,
+}
+
 pub struct Server<L: Link> {
     target: Target,
     access: Access,
@@ -47,7 +57,8 @@ pub struct Server<L: Link> {
     transaction: RefCell<Transaction>,
     held_begin: Cell<Option<Access>>,
     held: RefCell<Vec<L::Statement>>,
-    commits_next: Cell<bool>,
+    running: Arc<Running>,
+    is_in_app_zone: Cell<bool>,
     deadline: Cell<Option<Instant>>,
     serves_worker: Cell<bool>,
     /// The server's time in milliseconds, and when it was that.
@@ -64,7 +75,8 @@ impl<L: Link> Server<L> {
             transaction: Transaction::None.into(),
             held_begin: None.into(),
             held: Vec::new().into(),
-            commits_next: false.into(),
+            running: Arc::default(),
+            is_in_app_zone: false.into(),
             deadline: None.into(),
             serves_worker: false.into(),
             clock: (0, Instant::now()).into(),
@@ -113,22 +125,25 @@ impl<L: Link> Server<L> {
         is_usable
     }
 
-    fn run(&self, sql: &str, params: &[Param], deadline: Option<Instant>, rows: &mut Rows) -> Result<u64> {
+    fn run(&self, sql: &str, params: &[Param], kind: Kind, rows: &mut Rows) -> Result<u64> {
         let mut link = self.link()?;
         let last = link.statement(sql, params)?;
+        let deadline = self.deadline.get().filter(|_| kind != Kind::Closing);
         let limit = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).max(SHORTEST_LIMIT));
-        let access = self.open_access();
-        let read_only = self.access == Access::Read || access == Some(Access::Read);
-        let (begin, held, commits) = (self.held_begin.take(), self.held.take(), self.commits_next.take());
-        let batch = Batch { begin, held, last, commits, limit, read_only };
+        let (access, begin, held) = (self.open_access(), self.held_begin.take(), self.held.take());
+        let (is_users, is_in_app_zone) = (kind == Kind::Users, self.is_in_app_zone.get());
+        let batch = Batch { begin, held, last, is_users, is_in_app_zone, limit };
         link.transport().deadline = limit.map(|limit| Instant::now() + limit + link::GRACE);
-        let result = link.run(batch, rows);
+        let result = match kind {
+            Kind::Closing => link.run(batch, rows),
+            _ => self.running.during(link.stopper(), link.transport().socket(), || link.run(batch, rows)),
+        };
         link.transport().deadline = None;
         self.last_used.set(Instant::now());
         let is_idle = link.status() == Status::Idle;
         drop(link);
 
-        let count = result.map_err(|failure| self.absorb(failure, is_idle))?;
+        let count = result.map_err(|failure| self.absorb(self.notice_standby(failure, kind), is_idle))?;
         // A statement can open or end a transaction by itself.
         self.transaction.replace(if is_idle {
             Transaction::None
@@ -138,11 +153,30 @@ impl<L: Link> Server<L> {
         Ok(count)
     }
 
+    /// After a failover, a new connection may find the primary.
+    fn notice_standby(&self, failure: Failure, kind: Kind) -> Failure {
+        let (Failure::Statement(error) | Failure::Transaction(error)) = &failure else { return failure };
+        let only_reads = self.access == Access::Read || self.open_access() == Some(Access::Read);
+        // A user's statement can make its own transaction read-only, and would do so again.
+        let is_self_inflicted = || {
+            let other = L::connect(&self.target, self.access);
+            other.is_ok_and(|mut other| matches!(other.number(L::IS_WRITABLE), Ok(1)))
+        };
+        if !error.is::<ReadOnly>() || only_reads || kind == Kind::Users && is_self_inflicted() {
+            return failure;
+        }
+        Failure::Connection(format!("{error}: name the primary server in the URL"))
+    }
+
     /// Gives up whatever the failure has ruined.
     fn absorb(&self, failure: Failure, is_idle: bool) -> anyhow::Error {
         let error = match failure {
             Failure::Statement(error) if !is_idle => return error,
             Failure::Statement(error) | Failure::Transaction(error) => error,
+            Failure::Session(error) => {
+                self.link.take();
+                error
+            }
             Failure::Connection(reason) => {
                 self.link.take();
                 Transient(format!("lost the connection to {}: {reason}", self.target)).into()
@@ -168,7 +202,6 @@ impl<L: Link> Server<L> {
         self.transaction.replace(Transaction::None);
         self.held_begin.take();
         self.held.take();
-        self.commits_next.take();
         self.link.borrow_mut().take_if(|link| {
             link.transport().deadline = Some(Instant::now() + link::GRACE);
             let has_ended = link.status() == Status::Idle || end(link);
@@ -184,24 +217,26 @@ impl<L: Link> Driver for Server<L> {
     }
 
     fn execute(&self, sql: &str, params: &[Param]) -> Result<u64> {
-        // Undoing a statement that ran out of time must not run out of time too.
-        let deadline = self.deadline.get().filter(|_| !sql.starts_with("rollback"));
-        self.run(sql, params, deadline, &mut Rows::unwanted())
+        let kind = if sql.starts_with("rollback") { Kind::Closing } else { Kind::Ours };
+        self.run(sql, params, kind, &mut Rows::unwanted())
     }
 
     fn execute_users(&self, sql: &str, params: &[Param]) -> Result<u64> {
         if self.link()?.doubts_types(sql, params) {
-            self.run("savepoint claimtag_trial", &[], None, &mut Rows::unwanted())?;
-            let settled = self.link()?.settle_types(sql, params);
+            self.run("savepoint claimtag_trial", &[], Kind::Ours, &mut Rows::unwanted())?;
+            let mut link = self.link()?;
+            let settled =
+                self.running.during(link.stopper(), link.transport().socket(), || link.settle_types(sql, params));
+            drop(link);
             settled.map_err(|failure| self.absorb(failure, false))?;
             self.send("release savepoint claimtag_trial", &[])?;
         }
-        self.execute(sql, params)
+        self.run(sql, params, Kind::Users, &mut Rows::unwanted())
     }
 
     fn send(&self, sql: &str, params: &[Param]) -> Result<()> {
         let is_full = self.held.borrow().iter().map(L::size).sum::<usize>() > MOST_HELD_BYTES;
-        if is_full || !self.in_transaction() {
+        if is_full || !self.in_transaction() || self.is_in_app_zone.get() {
             return self.execute(sql, params).map(drop);
         }
         let statement = self.link()?.statement(sql, params)?;
@@ -209,14 +244,9 @@ impl<L: Link> Driver for Server<L> {
         Ok(())
     }
 
-    fn start_held(&self) -> Result<()> {
-        let started = self.link()?.start(&self.held.borrow());
-        started.map_err(|error| self.absorb(error.into(), false))
-    }
-
     fn query(&self, sql: &str, params: &[Param], each: &mut dyn FnMut(&dyn Row) -> Result<bool>) -> Result<()> {
         let mut rows = Rows::to(each);
-        self.run(sql, params, self.deadline.get(), &mut rows)?;
+        self.run(sql, params, Kind::Ours, &mut rows)?;
         rows.finish()
     }
 
@@ -230,12 +260,7 @@ impl<L: Link> Driver for Server<L> {
         Ok(())
     }
 
-    fn commit_with_next(&self) {
-        self.commits_next.set(L::COMMITS_IN_BATCH && self.in_transaction());
-    }
-
     fn commit(&self) -> Result<()> {
-        self.commits_next.take();
         if matches!(*self.transaction.borrow(), Transaction::None) {
             return Ok(());
         }
@@ -249,7 +274,7 @@ impl<L: Link> Driver for Server<L> {
             self.leave_transaction(|link| link.end_snapshot().is_ok());
             return Ok(());
         }
-        self.run("commit", &[], None, &mut Rows::unwanted()).map(drop)
+        self.run("commit", &[], Kind::Closing, &mut Rows::unwanted()).map(drop)
     }
 
     fn rollback(&self) {
@@ -280,6 +305,29 @@ impl<L: Link> Driver for Server<L> {
     fn limit_time(&self, limit: Option<Duration>) -> Result<()> {
         self.deadline.set(limit.and_then(|limit| Instant::now().checked_add(limit)));
         Ok(())
+    }
+
+    fn canceller(&self) -> Canceller {
+        let running = self.running.clone();
+        Canceller::new(move || running.cancel())
+    }
+
+    fn reset_session(&self) -> Result<()> {
+        if self.in_transaction() {
+            bail!("cannot reset the session within a transaction");
+        }
+        // The connection that replaces one has a clean session too.
+        self.link.borrow_mut().take_if(|link| {
+            link.transport().deadline = Some(Instant::now() + link::GRACE);
+            let is_reset = link.reset().is_ok();
+            link.transport().deadline = None;
+            !is_reset
+        });
+        Ok(())
+    }
+
+    fn use_app_zone(&self, is_used: bool) {
+        self.is_in_app_zone.set(is_used && self.target.timezone.is_some());
     }
 
     /// Commits stay synchronous: a server that crashed would forget a reservation whose handler is still running.

@@ -24,6 +24,8 @@ pub struct Target {
     /// Empty where the URL names none.
     pub database: String,
     pub tls: Tls,
+    /// On MySQL, the zone in which the app writes its timestamps, if not the server's.
+    pub timezone: Option<String>,
     pub connect_timeout: Duration,
 }
 
@@ -71,6 +73,7 @@ impl Target {
             password: part(&["password", "pass"], url.password().unwrap_or_default()),
             database: part(&["dbname", "database", "db"], path),
             tls,
+            timezone: url_option(url, &["timezone"]).filter(|_| dialect == Some(Dialect::Mysql)),
             connect_timeout: seconds.map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
         })
     }

@@ -8,21 +8,20 @@ use rustls::{ClientConnection, pki_types::CertificateDer, pki_types::ServerName}
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 const BUFFER: usize = 64 * 1024;
 /// How long a host may ignore our packets before it counts as gone.
 const SILENCE: Duration = Duration::from_secs(20);
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
-/// A server that answers within this is worth staying awake for.
-const QUICK: Duration = Duration::from_millis(1);
 
 /// Reports a closed connection as an error, whatever the process does with SIGPIPE.
-struct Stream(Socket);
+struct Stream(Arc<Socket>);
 
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
+        (&*self.0).read(buffer)
     }
 }
 
@@ -45,8 +44,6 @@ pub struct Transport {
     pub deadline: Option<Instant>,
     has_read_timeout: bool,
     last_used: Instant,
-    /// Grows while each read or write follows the last at once.
-    streak: u32,
 }
 
 impl Read for Transport {
@@ -68,14 +65,13 @@ impl Transport {
             }
         };
         Ok(Self {
-            stream: Stream(socket),
+            stream: Stream(socket.into()),
             tls: None,
             buffer: vec![0; BUFFER],
             unread: 0..0,
             deadline: Some(Instant::now() + target.connect_timeout),
             has_read_timeout: false,
             last_used: Instant::now(),
-            streak: 0,
         })
     }
 
@@ -112,7 +108,7 @@ impl Transport {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.note_use();
+        self.last_used = Instant::now();
         let Some(tls) = &mut self.tls else { return self.stream.write_all(bytes) };
         let mut stream = rustls::Stream::new(&mut **tls, &mut self.stream);
         stream.write_all(bytes)?;
@@ -124,7 +120,6 @@ impl Transport {
         while self.unread.len() < length {
             self.make_room(length);
             self.apply_deadline()?;
-            self.stay_awake();
             let room = &mut self.buffer[self.unread.end..];
             let read = match &mut self.tls {
                 Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).read(room),
@@ -136,7 +131,7 @@ impl Transport {
                 }
                 Ok(count) => {
                     self.unread.end += count;
-                    self.note_use();
+                    self.last_used = Instant::now();
                 }
                 Err((ErrorKind::Interrupted | ErrorKind::WouldBlock, _)) => {}
                 Err((_, error)) => return Err(error),
@@ -153,7 +148,8 @@ impl Transport {
 
     /// Whether the server has said something unasked, which is how it hangs up.
     pub fn has_input(&self) -> bool {
-        !self.unread.is_empty() || self.is_readable()
+        !self.unread.is_empty()
+            || poll(&mut [PollFd::new(&self.stream.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
     /// The time since the last read or write.
@@ -161,22 +157,9 @@ impl Transport {
         self.last_used.elapsed()
     }
 
-    fn is_readable(&self) -> bool {
-        poll(&mut [PollFd::new(&self.stream.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-    }
-
-    fn note_use(&mut self) {
-        let gap = std::mem::replace(&mut self.last_used, Instant::now()).elapsed();
-        self.streak = if gap < QUICK { (self.streak + 1).min(32) } else { self.streak.saturating_sub(8) };
-    }
-
-    /// In a long run of quick exchanges, waking a core that has gone to sleep takes a sixth of the time.
-    fn stay_awake(&self) {
-        if self.streak >= 16 && self.tls.as_ref().is_none_or(|tls| tls.wants_read()) {
-            while self.last_used.elapsed() < QUICK && !self.is_readable() {
-                std::thread::yield_now();
-            }
-        }
+    /// For another thread to shut down.
+    pub fn socket(&self) -> Weak<Socket> {
+        Arc::downgrade(&self.stream.0)
     }
 
     /// Also gives back the memory of a large row once a small one follows.

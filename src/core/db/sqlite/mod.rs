@@ -231,6 +231,11 @@ impl Driver for Sqlite {
         Ok(())
     }
 
+    fn canceller(&self) -> super::Canceller {
+        let handle = self.connection.get_interrupt_handle();
+        super::Canceller::new(move || handle.interrupt())
+    }
+
     fn serve_worker(&self) -> Result<()> {
         self.impatient.store(true, Relaxed);
         // With a rollback journal, skipping an fsync risks corruption, not just the last commits.

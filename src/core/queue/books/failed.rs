@@ -48,6 +48,10 @@ impl FailedJobs {
 
     /// `may_repeat` says that a failure may have been recorded already, by a worker that died before removing its job.
     pub(super) fn record(&self, connection: &str, failures: &[(&Settlement, &str)], may_repeat: bool) -> Result<()> {
+        self.table.db.in_app_zone(|| self.insert(connection, failures, may_repeat))
+    }
+
+    fn insert(&self, connection: &str, failures: &[(&Settlement, &str)], may_repeat: bool) -> Result<()> {
         if failures.is_empty() {
             return Ok(());
         }
@@ -154,10 +158,13 @@ impl FailedJobs {
             self.table.db.dialect().is_in("queue", 2)
         );
         let mut counts = vec![0; times.len()];
-        self.table.query(&sql, &[connection.into(), Param::Texts(queues), starts.first().into()], &mut |row| {
-            let failed_at = row.text(0);
-            counts[starts.partition_point(|start| *start <= failed_at).saturating_sub(1)] += row.int(1);
-            Ok(true)
+        let params = [connection.into(), Param::Texts(queues), starts.first().into()];
+        self.table.db.in_app_zone(|| {
+            self.table.query(&sql, &params, &mut |row| {
+                let failed_at = row.text(0);
+                counts[starts.partition_point(|start| *start <= failed_at).saturating_sub(1)] += row.int(1);
+                Ok(true)
+            })
         })?;
         Ok(counts)
     }
@@ -184,6 +191,8 @@ impl FailedJobs {
             ("id >= ?6", search.min_id.into()),
             ("id <= ?7", search.max_id.into()),
         ];
-        work(&crate::core::queue::tables::all_given(&tests), &tests.map(|(_, param)| param))
+        self.table
+            .db
+            .in_app_zone(|| work(&crate::core::queue::tables::all_given(&tests), &tests.map(|(_, param)| param)))
     }
 }
