@@ -36,7 +36,7 @@ fn certificates_are_checked_as_the_url_asks(scratch: &Scratch) {
     assert_refused(format!("{by_name}?{full}={ca}"), "not trusted");
     assert_refused(format!("{url}?sslmode=verify-full"), "not trusted");
     assert_refused(format!("{url}?{full}={ca}.absent"), "name a readable PEM file");
-    assert_refused(format!("{url}?sslmode=verify"), "sslmode is unknown");
+    assert_refused(format!("{url}?sslmode=verify"), "`sslmode` is unknown");
     assert_refused(format!("{url}?ssl=true"), "not trusted");
     assert_refused(format!("{url}?sslmod=verify-full"), "`sslmod` is not supported");
     assert_refused(format!("{url}?useSSL=true"), "is not supported");

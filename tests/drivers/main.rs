@@ -3,14 +3,18 @@
 #[path = "../site/mod.rs"]
 mod site;
 
+mod addresses;
+mod apps;
 mod blame;
 mod cancelling;
 mod columns;
 mod connecting;
+mod dotenv;
 mod outages;
 mod parameters;
 mod round_trips;
 mod schema;
+mod security;
 mod sessions;
 mod support;
 mod transactions;

@@ -48,7 +48,10 @@ fn a_reset_clears_a_postgres_session(scratch: &Scratch) {
 fn a_reset_clears_a_mysql_session(scratch: &Scratch) {
     let db = &scratch.db;
     db.serve_worker().unwrap();
-    let state = "select concat_ws(' ', connection_id(), @name, is_used_lock(database()), database(), @@sql_mode,
+    let role = &scratch.url.path()[1..];
+    scratch.run(&format!("create role {role}"));
+    scratch.run(&format!("grant {role} to current_user"));
+    let state = "select concat_ws(' ', connection_id(), current_role(), @name, is_used_lock(database()), database(), @@sql_mode,
         @@collation_connection, @@innodb_lock_wait_timeout)";
     let clean = text(db, state);
     let statements = [
@@ -57,6 +60,7 @@ fn a_reset_clears_a_mysql_session(scratch: &Scratch) {
         "create temporary table items (id int)",
         "prepare mine from 'select 1'",
         "use information_schema",
+        &format!("set role {role}"),
     ];
     for (id, commits) in [(1, true), (2, false)] {
         soil_and_reset(db, &statements, commits);

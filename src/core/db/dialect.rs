@@ -8,6 +8,15 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// That of the server which a URL with this scheme names.
+    pub(super) fn of_scheme(scheme: &str) -> Option<Self> {
+        match scheme {
+            "postgres" | "postgresql" | "pgsql" => Some(Self::Postgres),
+            "mysql" | "mariadb" => Some(Self::Mysql),
+            _ => None,
+        }
+    }
+
     /// Laravel's name for the driver.
     pub fn driver_name(self) -> &'static str {
         match self {

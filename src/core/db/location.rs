@@ -1,7 +1,10 @@
 //! Where a store is: a file or a server's URL.
 
 use super::Dialect;
-use anyhow::{Result, anyhow, bail};
+use super::options::{libpq_variables, percent_decoded, url_option};
+use super::tls::names_a_file;
+use anyhow::{Result, anyhow, bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use std::{fmt, path::Path, path::PathBuf};
 use url::Url;
 
@@ -14,23 +17,21 @@ pub enum Location {
 }
 
 impl Location {
-    /// A URL, or the path of a SQLite file, which starts at `base` if it is relative.
+    /// A URL, or the path of a SQLite file. Relative paths start at `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self> {
         let path = match text.split_once("://") {
-            Some(("sqlite", path)) => path,
-            Some((scheme, _)) => return Self::parse_url(scheme, text),
-            None => text.strip_prefix("sqlite:").unwrap_or(text),
+            Some((scheme, _)) if !matches!(scheme, "sqlite" | "sqlite3" | "file") => {
+                return Self::parse_url(scheme, text, base);
+            }
+            _ => sqlite_path(text, base)?,
         };
-        if path.is_empty() || path == ":memory:" {
-            bail!("`{text}` names no database that outlasts a command: give the path of a SQLite file, or a URL");
-        }
         // Two names for one file would get two connections, of which one would wait for the other's lock.
         let path = base.join(path);
         let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
         Ok(Self::File(path.canonicalize().ok().or_else(in_real_folder).unwrap_or(path)))
     }
 
-    fn parse_url(scheme: &str, text: &str) -> Result<Self> {
+    fn parse_url(scheme: &str, text: &str, base: &Path) -> Result<Self> {
         const SCHEMES: [&str; 9] =
             ["postgres", "postgresql", "pgsql", "mysql", "mariadb", "redis", "rediss", "redis+unix", "valkey"];
         if !SCHEMES.contains(&scheme) {
@@ -46,18 +47,31 @@ impl Location {
         if url.path().contains('@') || url.fragment().is_some() || cut_at_question_mark {
             bail!("the {scheme} URL is ambiguous: {cure}");
         }
-        Ok(Self::Server(url))
+        // This part is shown in messages, and could hold a `password=` that is out of place.
+        ensure!(
+            !url[url::Position::BeforeHost..url::Position::AfterPath].contains('='),
+            "the {scheme} URL has an option in its host or path: put options after a `?`, joined by `&`"
+        );
+        Ok(Self::Server(with_files_under(base, url)))
+    }
+
+    /// Has a PostgreSQL URL carry those of libpq's variables that `lookup` knows, as if this process had them.
+    pub fn with_variables(mut self, lookup: impl Fn(&str) -> Option<String>) -> Self {
+        if let (Some(Dialect::Postgres), Self::Server(url)) = (self.dialect(), &mut self) {
+            for name in libpq_variables() {
+                let Some(value) = lookup(name).filter(|_| url_option(url, &[name]).is_none()) else { continue };
+                let others = url.query().map_or(String::new(), |query| format!("{query}&"));
+                url.set_query(Some(&format!("{others}{name}={}", utf8_percent_encode(&value, NON_ALPHANUMERIC))));
+            }
+        }
+        self
     }
 
     /// `None` for Redis.
     pub fn dialect(&self) -> Option<Dialect> {
         match self {
             Self::File(_) | Self::Memory => Some(Dialect::Sqlite),
-            Self::Server(url) => match url.scheme() {
-                "postgres" | "postgresql" | "pgsql" => Some(Dialect::Postgres),
-                "mysql" | "mariadb" => Some(Dialect::Mysql),
-                _ => None,
-            },
+            Self::Server(url) => Dialect::of_scheme(url.scheme()),
         }
     }
 
@@ -69,21 +83,75 @@ impl Location {
     pub fn to_secret_string(&self) -> String {
         match self {
             Self::Server(url) => url.to_string(),
+            Self::File(path) if let (true, Ok(url)) = (self.to_string().contains('?'), Url::from_file_path(path)) => {
+                url.into()
+            }
             _ => self.to_string(),
         }
     }
 }
 
-/// The last query parameter that has one of `names` and a value. As in libpq, a `+` is not a space.
-pub(super) fn url_option(url: &Url, names: &[&str]) -> Option<String> {
-    let mut pairs = url.query()?.rsplit('&').filter_map(|pair| pair.split_once('='));
-    let (_, value) = pairs
-        .find(|(name, value)| !value.is_empty() && names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name)))?;
-    Some(percent_decoded(value))
+fn with_files_under(base: &Path, mut url: Url) -> Url {
+    let resolve = |option: &str| match option.split_once('=').map(|(name, value)| (name, percent_decoded(value))) {
+        Some((name, path)) if names_a_file(name) && !matches!(&*path, "" | "system") && !path.starts_with('/') => {
+            format!("{name}={}", utf8_percent_encode(&base.join(path).to_string_lossy(), NON_ALPHANUMERIC))
+        }
+        _ => option.to_owned(),
+    };
+    let query = url.query().map(|query| query.split('&').map(resolve).collect::<Vec<_>>().join("&"));
+    url.set_query(query.as_deref());
+    url
 }
 
-pub(super) fn percent_decoded(text: &str) -> String {
-    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+/// The path in a bare path, a `sqlite:` URL or a `file:` URI. No error shows the text, which may hold a password.
+fn sqlite_path(text: &str, base: &Path) -> Result<String> {
+    let text = ["sqlite://", "sqlite3://", "sqlite:", "sqlite3:"]
+        .into_iter()
+        .find_map(|scheme| text.strip_prefix(scheme))
+        .unwrap_or(text);
+    // A folder's name can hold a question mark.
+    let is_in_folder = |options: &str| options.contains('/') && base.join(text).parent().is_some_and(Path::is_dir);
+    let (path, options) = text.split_once('?').filter(|(_, options)| !is_in_folder(options)).unwrap_or((text, ""));
+    let path = match path.strip_prefix("file:") {
+        Some(path) if let Some(after_slashes) = path.strip_prefix("//") => {
+            let path = after_slashes.strip_prefix("localhost").unwrap_or(after_slashes);
+            ensure!(path.starts_with('/'), "a `file://` address cannot name a host: write file:PATH or file:///PATH");
+            percent_decoded(path)
+        }
+        Some(path) => percent_decoded(path),
+        None => {
+            // Such as `host=db password=secret`, PDO's `mysql:host=db`, `db:5432/shop` and `app@db/shop`.
+            let start = path.strip_prefix("//").unwrap_or(path).split('/').next().unwrap_or_default();
+            ensure!(
+                path == ":memory:" || !start.contains(['=', ':', '@']),
+                "the database's address is neither a URL nor a path: write postgres://USER:PASSWORD@HOST/DATABASE, \
+                 the same with mysql:// or redis://, or ./NAME for a file whose name has one of = : @"
+            );
+            path.into()
+        }
+    };
+    ensure!(
+        !path.is_empty() && path != ":memory:" && !options.split('&').any(|option| option == "mode=memory"),
+        "that names no database that outlasts a command: give the path of a SQLite file, or a URL"
+    );
+    ensure!(
+        options.split('&').all(is_harmless_to_sqlite),
+        "the SQLite address has an option that is not supported: give the path alone, with any `?` of its own as %3F \
+         after `file:`"
+    );
+    Ok(path)
+}
+
+/// These only tune another program's connection. Others would have it read only, decrypt or lock in its own way.
+fn is_harmless_to_sqlite(option: &str) -> bool {
+    let (name, value) = option.split_once('=').unwrap_or((option, ""));
+    match name.trim_start_matches('_') {
+        "mode" => matches!(value, "rw" | "rwc"),
+        "pragma" => !value.to_ascii_lowercase().contains("key") && !value.to_ascii_lowercase().contains("query_only"),
+        "" | "cache" | "uri" | "timeout" | "busy_timeout" | "socket_timeout" | "connection_limit" | "pool" => true,
+        "journal" | "journal_mode" | "sync" | "synchronous" | "fk" | "foreign_keys" | "txlock" => true,
+        _ => false,
+    }
 }
 
 impl fmt::Display for Location {

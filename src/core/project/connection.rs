@@ -52,7 +52,7 @@ fn prefix_in(location: &Location) -> Option<String> {
 impl Project {
     pub fn main_database(&self) -> Result<Database> {
         let location = match (&self.database_override, &self.config.database, &self.laravel) {
-            (Some(location), ..) => location.clone(),
+            (Some(location), ..) => self.env.carried_by(location.clone()),
             (_, Some(text), _) => self.locate(text, "database")?,
             (.., Some(laravel)) => laravel.database.clone(),
             _ => Location::File(self.root.join("database.sqlite")),
@@ -195,19 +195,21 @@ impl Project {
     fn locate(&self, text: &str, key: &str) -> Result<Location> {
         self.expand(text)
             .and_then(|text| Location::parse(&text, &self.root))
+            .map(|location| self.env.carried_by(location))
             .with_context(|| format!("`{key}` in {CONFIG_FILE}"))
     }
 
     /// Replaces each `${NAME}` with its value in the environment.
     fn expand(&self, mut text: &str) -> Result<String> {
-        const URL_SYNTAX: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b'@');
+        const URL_SYNTAX: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b'@').add(b'&');
         let mut expanded = String::new();
         while let Some((before, rest)) = text.split_once("${")
             && let Some((name, after)) = rest.split_once('}')
         {
-            let value = self.env.get(name).with_context(|| format!("the variable {name} is not set"))?;
+            let value = self.env.require(name)?;
             expanded.push_str(before);
-            match expanded.contains("://") && after.contains('@') {
+            let is_login = after.contains('@') || expanded.ends_with("password=") || expanded.ends_with("pass=");
+            match expanded.contains("://") && is_login {
                 true => expanded.extend(utf8_percent_encode(&value, URL_SYNTAX)),
                 false => expanded.push_str(&value),
             }

@@ -1,12 +1,15 @@
 //! The environment as a Laravel app sees it: the process's variables over `.env`, by phpdotenv's rules.
+//! Any other project's `.env` was written for some other tool, so there a line is an error only if we need it.
 
-use anyhow::{Context, Result, anyhow};
+use crate::core::db::{Location, libpq_variables};
+use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 use std::collections::{HashMap, VecDeque};
 use std::{fs, io::ErrorKind, path::Path};
 
 /// What PHP's `trim` removes.
 const BLANKS: [char; 6] = [' ', '\t', '\n', '\r', '\0', '\x0b'];
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 /// What variables may add to a file's values. A few lines that each double the last would fill any memory.
 const MOST_EXPANDED: usize = 1 << 20;
 
@@ -15,6 +18,10 @@ const MOST_EXPANDED: usize = 1 << 20;
 pub struct Env {
     process: HashMap<String, String>,
     file: HashMap<String, String>,
+    /// Why the file gives no value to each variable whose line cannot be read.
+    unreadable: HashMap<String, String>,
+    /// Why there is no reading it at all.
+    file_problem: Option<String>,
 }
 
 impl Env {
@@ -26,17 +33,42 @@ impl Env {
 
     /// `load`, with `process` in place of this process's variables.
     pub fn load_under(root: &Path, process: HashMap<String, String>) -> Result<Self> {
-        let mut env = Self { process, file: HashMap::new() };
+        let mut env = Self { process, ..Self::default() };
         let specific = env.get("APP_ENV").map(|name| root.join(format!(".env.{name}")));
         let path = specific.filter(|path| path.is_file()).unwrap_or_else(|| root.join(".env"));
-        let bytes = match fs::read(&path) {
+        let is_laravels = root.join("artisan").is_file();
+        match fs::read(&path) {
+            Ok(bytes) => env.read(&encoding_rs::UTF_8.decode(&bytes).0, &path, is_laravels)?,
             // A folder named `.env` is a Python virtual environment.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => return Ok(env),
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {}
+            Err(error) if is_laravels => bail!("cannot read {}: {error}", path.display()),
+            Err(error) => env.file_problem = Some(format!("cannot read {}: {error}", path.display())),
+        }
+        // To go on as if one of our own settings were unset would be a guess.
+        let is_ours = |name: &str| {
+            name.starts_with("CLAIMTAG_")
+                || libpq_variables().chain(["APP_KEY", "APP_PREVIOUS_KEYS", "DB_CONNECTION"]).any(|ours| ours == name)
         };
-        let text = String::from_utf8_lossy(&bytes);
-        env.read(&text).map_err(|(line, problem)| anyhow!("{}:{line}: {problem}", path.display()))?;
+        let needed = env.unreadable.iter().filter(|(name, _)| is_ours(name) && env.raw(name).is_none());
+        if let Some((_, problem)) = needed.min() {
+            bail!("{problem}");
+        }
         Ok(env)
+    }
+
+    /// `get`, with an error that says why there is no value.
+    pub fn require(&self, name: &str) -> Result<String> {
+        self.get(name).ok_or_else(|| match self.unreadable.get(name).or(self.file_problem.as_ref()) {
+            Some(problem) => anyhow!("the variable {name} has no value: {problem}"),
+            None => anyhow!("the variable {name} is not set"),
+        })
+    }
+
+    /// Adds those of libpq's variables that only the file has, as the app's own libpq sees them.
+    pub fn carried_by(&self, location: Location) -> Location {
+        location.with_variables(|name| {
+            self.file.get(name).filter(|value| !value.is_empty() && !self.process.contains_key(name)).cloned()
+        })
     }
 
     /// Laravel's `env()` as text: `None` if unset or `null`, and `true` and `false` in lower case.
@@ -64,21 +96,33 @@ impl Env {
         self.process.get(name).or_else(|| self.file.get(name)).map(String::as_str)
     }
 
-    fn read(&mut self, text: &str) -> Result<(), (usize, &'static str)> {
-        let mut allowance = MOST_EXPANDED;
-        for (line, entry) in entries(text.strip_prefix('\u{feff}').unwrap_or(text)) {
-            self.assign(&entry, &mut allowance).map_err(|problem| (line, problem))?;
+    fn read(&mut self, text: &str, path: &Path, is_laravels: bool) -> Result<()> {
+        let (mut allowance, text) = (MOST_EXPANDED, text.replace("\r\n", "\n"));
+        for (line, entry) in if is_laravels { entries(&text) } else { foreign_entries(&text) } {
+            let Err(problem) = self.assign(&entry, is_laravels, &mut allowance) else { continue };
+            let problem = format!("{}:{line}: {problem}", path.display());
+            if is_laravels {
+                bail!(problem);
+            }
+            let written = entry.split(['=', ':']).next().unwrap_or_default();
+            if let Ok(name) = parse_name(written.trim_matches(BLANKS)) {
+                self.file.remove(name);
+                self.unreadable.insert(name.into(), problem);
+            }
         }
         Ok(())
     }
 
-    fn assign(&mut self, entry: &str, allowance: &mut usize) -> Result<(), &'static str> {
+    fn assign(&mut self, entry: &str, is_laravels: bool, allowance: &mut usize) -> Result<(), &'static str> {
         let Some((name, value)) = entry.split_once('=') else {
             self.file.remove(parse_name(entry)?);
             return Ok(());
         };
-        let name = parse_name(name.trim_matches(BLANKS))?;
-        let (value, dollars) = parse_value(value.trim_matches(BLANKS))?;
+        let (name, value) = (parse_name(name.trim_matches(BLANKS))?, value.trim_matches(BLANKS));
+        let (value, dollars) = match parse_value(value) {
+            Err(_) if !is_laravels && !value.starts_with(QUOTES) => parse_spaced_value(value),
+            parsed => parsed?,
+        };
         self.file.insert(name.to_owned(), self.expand(value, &dollars, allowance)?);
         Ok(())
     }
@@ -90,6 +134,9 @@ impl Env {
             value.drain(start..).rev().for_each(|character| done.push_front(character));
             let name: String = done.iter().skip(2).take_while(|it| it.is_ascii() && is_in_name(**it)).collect();
             let is_variable = done.get(1) == Some(&'{') && done.get(2 + name.len()) == Some(&'}');
+            if is_variable && self.raw(&name).is_none() && self.unreadable.contains_key(&name) {
+                return Err("the value uses a variable whose own line cannot be read: correct that line");
+            }
             if let Some(found) = self.raw(&name).filter(|_| is_variable) {
                 *allowance = allowance
                     .checked_sub(found.len())
@@ -106,7 +153,6 @@ impl Env {
 /// Each entry with the number of its first line. As in phpdotenv, a `="` that is never closed hides the rest.
 fn entries(text: &str) -> Vec<(usize, String)> {
     let mut entries = Vec::new();
-    let text = text.replace("\r\n", "\n");
     let mut lines = (1..).zip(text.split(['\n', '\r']));
     while let Some((number, first)) = lines.next() {
         let mut entry = first.to_owned();
@@ -122,6 +168,34 @@ fn entries(text: &str) -> Vec<(usize, String)> {
         }
     }
     entries
+}
+
+/// As `entries`, but a value in any quotes can span lines, and a quote that is never closed spoils only its own.
+fn foreign_entries(text: &str) -> Vec<(usize, String)> {
+    let (lines, mut entries, mut start) = (Vec::from_iter(text.split(['\n', '\r'])), Vec::new(), 0);
+    while let Some(first) = lines.get(start) {
+        let is_entry = !matches!(first.trim_start_matches(BLANKS).chars().next(), None | Some('#'));
+        let value = first.split_once('=').filter(|_| is_entry).map_or("", |(_, value)| value.trim_start());
+        let quote = value.chars().next().filter(|it| QUOTES.contains(it) && after_quote(&value[1..], *it).is_none());
+        let closing =
+            quote.and_then(|quote| (start + 1..lines.len()).find_map(|at| Some((at, after_quote(lines[at], quote)?))));
+        let closing = closing.filter(|(_, rest)| matches!(rest.trim_start().chars().next(), None | Some('#')));
+        let end = closing.map_or(start, |(at, _)| at);
+        entries.extend(is_entry.then(|| (start + 1, lines[start..=end].join("\n"))));
+        start = end + 1;
+    }
+    entries
+}
+
+/// What follows the first `quote` that is not escaped.
+fn after_quote(text: &str, quote: char) -> Option<&str> {
+    let mut is_escaped = false;
+    let is_closing = |character| {
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && character == '\\' && quote == '"';
+        character == quote && !was_escaped
+    };
+    text.split_once(is_closing).map(|(_, rest)| rest)
 }
 
 /// The unescaped double quotes, apart from one that starts the line.
@@ -176,6 +250,13 @@ fn parse_value(text: &str) -> Result<(String, Vec<usize>), &'static str> {
     }
 }
 
+/// Unquoted words, which Docker Compose and the dotenv libraries of other languages read up to a comment.
+fn parse_spaced_value(text: &str) -> (String, Vec<usize>) {
+    let end = text.match_indices('#').map(|(at, _)| at).find(|at| text[..*at].ends_with(is_space));
+    let value = text[..end.unwrap_or(text.len())].trim_end_matches(BLANKS);
+    (value.into(), value.match_indices('$').map(|(at, _)| at).collect())
+}
+
 fn unescape(character: char) -> Result<char, &'static str> {
     Ok(match character {
         '"' | '\\' | '$' => character,
@@ -194,7 +275,7 @@ mod tests {
 
     fn load(files: &[(&str, &str)], process: &[(&str, &str)]) -> Result<Env> {
         let root = tempfile::tempdir()?;
-        for (name, text) in files {
+        for (name, text) in files.iter().chain(&[("artisan", "")]) {
             fs::write(root.path().join(name), text)?;
         }
         Env::load_under(root.path(), process.iter().map(|&(name, value)| (name.into(), value.into())).collect())

@@ -35,7 +35,9 @@ const SETTINGS: &str = "
         sql_mode = concat_ws(',', nullif(@@sql_mode, ''), 'STRICT_TRANS_TABLES');
     set session transaction isolation level read committed";
 const WORKER_SETTINGS: &str = "set innodb_lock_wait_timeout = 1, lock_wait_timeout = 1";
-const TO_SERVER_ZONE: &str = "set time_zone = default";
+/// The zone that `init_connect` may have chosen, which a reset loses, and the role, which a reset leaves as it finds it.
+const LOGIN_STATE: &str = "select @@time_zone /*!80000 , current_role() */
+    /*M! , coalesce(concat('`', replace(current_role(), '`', '``'), '`'), 'none') */";
 
 impl Mysql {
     fn exchange(&mut self, sql: &str, skipped: usize, rows: &mut Rows) -> io::Result<results::Outcome> {
@@ -121,11 +123,7 @@ impl Link for Mysql {
     fn connect(target: &Target, access: Access) -> Result<Self> {
         let (packets, greeting) = login::log_in(target)?;
         let (server, id) = (target.clone(), greeting.connection_id);
-        let mut settings = format!("{SETTINGS}{}", if access == Access::Read { ", read only" } else { "" });
         let set_zone = |zone: &String| literals::fill_in("set time_zone = ?1", &[zone.into()], true);
-        let to_app_zone = target.timezone.as_ref().map(set_zone).transpose()?;
-        // A zone that the server does not know is better refused now than when a job fails.
-        settings.extend(to_app_zone.iter().map(|sql| format!("; {sql}; {TO_SERVER_ZONE}")));
         let mut mysql = Self {
             packets,
             stopper: std::sync::Arc::new(move || login::kill_query(&server, id)),
@@ -135,13 +133,25 @@ impl Link for Mysql {
             longest_query: usize::MAX,
             is_owed_answer: false,
             kill_at: None,
-            settings: settings.clone(),
-            to_app_zone,
+            settings: format!("{SETTINGS}{}", if access == Access::Read { ", read only" } else { "" }),
+            to_app_zone: target.timezone.as_ref().map(set_zone).transpose()?,
+            to_server_zone: String::new(),
             may_be_in_app_zone: false,
             signals: Default::default(),
         };
-        mysql.command(&settings)?;
-        // A reset keeps the database that `use` chose.
+        let (mut zone, mut role) = (String::new(), String::new());
+        mysql
+            .each_row(&format!("{LOGIN_STATE}; {}", mysql.settings), |row| (zone, role) = (row.text(0), row.text(1)))?;
+        mysql.to_server_zone = set_zone(&zone)?;
+        // A zone that the server does not know is better refused now than when a job fails.
+        if let Some(to_app_zone) = &mysql.to_app_zone {
+            mysql.command(&format!("{to_app_zone}; {}", mysql.to_server_zone))?;
+        }
+        mysql.settings += &format!("; {}", mysql.to_server_zone);
+        if !role.is_empty() {
+            mysql.settings += &format!("; set role {role}");
+        }
+        // A reset also keeps the database that `use` chose.
         if !target.database.is_empty() {
             mysql.settings += &format!("; use {}", Dialect::Mysql.quote(&target.database));
         }
@@ -211,7 +221,7 @@ impl Link for Mysql {
             held.extend(self.to_app_zone.clone());
         } else if self.may_be_in_app_zone {
             // First, so that no other statement's error can have it skipped.
-            held.insert(0, TO_SERVER_ZONE.into());
+            held.insert(0, self.to_server_zone.clone());
         }
         self.may_be_in_app_zone = batch.is_in_app_zone;
         // What is too large for one packet goes out a statement at a time.

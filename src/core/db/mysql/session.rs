@@ -15,10 +15,11 @@ pub struct Mysql {
     pub(super) is_owed_answer: bool,
     /// When the running statement is to be killed, until it has been.
     pub(super) kill_at: Option<Instant>,
-    /// The statements that make our settings.
+    /// The statements that make our settings again after a reset.
     pub(super) settings: String,
     /// The statement that switches to the app's time zone, where the URL names one.
     pub(super) to_app_zone: Option<String>,
+    pub(super) to_server_zone: String,
     pub(super) may_be_in_app_zone: bool,
     /// How many `signal` and `resignal` statements the session had run at its last error.
     pub(super) signals: Signals,

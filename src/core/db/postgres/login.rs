@@ -89,25 +89,52 @@ struct Login<'a> {
     binding: Option<Vec<u8>>,
     /// Present until the server has proved that it knows the password too.
     scram: Option<ScramSha256>,
+    has_begun: bool,
     is_done: bool,
 }
 
 impl<'a> Login<'a> {
     fn new(target: &'a Target, transport: &Transport) -> Result<Self> {
         let mut binding = None;
-        if target.option(&["channel_binding"]).is_some_and(|wish| wish == "require") {
+        let wishes = target.stated("channel_binding");
+        if let Some(wish) = wishes.iter().find(|wish| !matches!(&*wish.value, "require" | "prefer" | "disable")) {
+            bail!("{wish} is unknown: use require, prefer or disable");
+        }
+        if wishes.iter().any(|wish| wish.value == "require") {
             // The handshake's signature was checked only if the certificate can be parsed.
             let certificate = transport.server_certificate();
             let certificate = certificate.filter(|der| rustls::server::ParsedCertificate::try_from(*der).is_ok());
             let certificate = certificate.ok_or_else(|| anyhow!(NO_BINDING))?;
             binding = Some(Sha256::digest(certificate).to_vec());
         }
-        Ok(Self { target, binding, scram: None, is_done: false })
+        Ok(Self { target, binding, scram: None, has_begun: false, is_done: false })
+    }
+
+    /// Keeps the password from a server that asks for it in a way that `require_auth` rules out.
+    fn check_method(&self, kind: i32) -> Result<()> {
+        const METHODS: [(i32, &str); 7] =
+            [(0, "none"), (3, "password"), (5, "md5"), (7, "gss"), (9, "sspi"), (10, "scram-sha-256"), (-1, "oauth")];
+        let (_, asked) = METHODS.iter().find(|(known, _)| *known == kind).ok_or_else(|| anyhow!(UNKNOWN_METHOD))?;
+        for rule in self.target.stated("require_auth").iter().filter(|rule| !rule.value.is_empty()) {
+            let is_negated = rule.value.starts_with('!');
+            let listed: Vec<_> = rule.value.split(',').map(|name| name.trim_start_matches('!')).collect();
+            let is_valid = listed.iter().all(|name| METHODS.iter().any(|(_, known)| known == name));
+            ensure!(is_valid, "{rule} is unknown: list some of none, password, md5 and scram-sha-256");
+            ensure!(
+                listed.contains(asked) != is_negated,
+                "the server logs in by `{asked}`, which {rule} rules out: change that, or the server's pg_hba.conf"
+            );
+        }
+        Ok(())
     }
 
     fn answer(&mut self, mut request: Reader, out: &mut BytesMut) -> Result<()> {
         let password = self.target.password.as_bytes();
-        match (i32::from_be_bytes(request.array()?), &mut self.scram) {
+        let kind = i32::from_be_bytes(request.array()?);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.check_method(kind)?;
+        }
+        match (kind, &mut self.scram) {
             (0 | 3 | 5, None) if self.binding.is_some() => bail!(NO_BINDING),
             (0, None) => self.is_done = true,
             (3, None) => frontend::password_message(password, out)?,

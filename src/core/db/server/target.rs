@@ -1,6 +1,6 @@
 //! What a URL says about a server and how to log in to it.
 
-use crate::core::db::location::{percent_decoded, url_option};
+use crate::core::db::options::{Stated, percent_decoded, stated, url_option};
 use crate::core::db::{Dialect, Location, Tls, TlsMode};
 use anyhow::{Result, anyhow};
 use std::{fmt, path::PathBuf, time::Duration};
@@ -59,10 +59,15 @@ impl Target {
         };
         let is_tls_scheme = url.scheme() == "rediss";
         let mut tls = Tls::from_url(url, if is_tls_scheme { TlsMode::VerifyFull } else { TlsMode::Prefer })?;
-        // Redis does not negotiate, so a mere preference for TLS leaves it to the scheme.
-        if matches!(address, Address::Socket(_)) || is_redis && tls.mode == TlsMode::Prefer && !is_tls_scheme {
+        // Redis does not negotiate, so there is no merely preferring TLS.
+        if is_redis && tls.mode == TlsMode::Prefer {
+            tls.mode = if tls.identity.is_some() { TlsMode::VerifyFull } else { TlsMode::Disable };
+        }
+        if matches!(address, Address::Socket(_)) {
             tls.mode = TlsMode::Disable;
         }
+        let password = Some(part(&["password", "pass"], url.password().unwrap_or_default()));
+        let password = password.filter(|it| !it.is_empty()).or_else(|| Some(stated(url, &["password"]).pop()?.value));
         let usual_user = || if is_redis { "default".into() } else { std::env::var("USER").unwrap_or("root".into()) };
         let user = Some(part(&["user", "username"], url.username())).filter(|user| !user.is_empty());
         let seconds = number("connect_timeout")?.filter(|seconds| *seconds > 0);
@@ -70,12 +75,17 @@ impl Target {
             url: url.clone(),
             address,
             user: user.unwrap_or_else(usual_user),
-            password: part(&["password", "pass"], url.password().unwrap_or_default()),
+            password: password.unwrap_or_default(),
             database: part(&["dbname", "database", "db"], path),
             tls,
             timezone: url_option(url, &["timezone"]).filter(|_| dialect == Some(Dialect::Mysql)),
             connect_timeout: seconds.map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
         })
+    }
+
+    /// Each mention of an option in the URL and in libpq's variables.
+    pub(crate) fn stated(&self, name: &str) -> Vec<Stated> {
+        stated(&self.url, &[name])
     }
 
     pub fn option(&self, names: &[&str]) -> Option<String> {

@@ -79,7 +79,7 @@ impl Transport {
     pub fn secure(&mut self, target: &Target, server_agrees: bool) -> Result<()> {
         let (true, Address::Tcp { host, .. }) = (server_agrees, &target.address) else {
             if target.tls.mode >= TlsMode::Require {
-                bail!("the server offers no TLS: turn it on there, or lower the URL's sslmode");
+                bail!("the server offers no TLS: turn it on there, or lower the sslmode");
             }
             return Ok(());
         };

@@ -25,7 +25,7 @@ pub fn read_tree(scope: &Scope) -> Value {
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
     value: Option<&'a Value>,
-    env: &'a Env,
+    pub env: &'a Env,
     /// Laravel fills the gaps in a file's outermost array from its defaults, but not those further in.
     depth: usize,
 }
@@ -38,6 +38,11 @@ impl<'a> Section<'a> {
     pub fn section(self, key: &str) -> Self {
         let value = self.value.and_then(|value| value.get(key)).filter(|value| value.is_object());
         Self { value, env: self.env, depth: self.depth + 1 }
+    }
+
+    /// `None` if the array is absent or unknown.
+    pub fn entries(self) -> Option<&'a serde_json::Map<String, Value>> {
+        self.value?.as_object()
     }
 
     /// A setting that Laravel's own file leaves out or takes from no variable.

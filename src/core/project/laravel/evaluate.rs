@@ -1,5 +1,5 @@
 //! Works out what a config file returns without running PHP. It knows what such files are made of (arrays,
-//! literals, `env()`, `Str::slug()`, paths, casts, `.`, `?:` and `??`), and leaves everything else `UNKNOWN`.
+//! literals, `env()`, `Str::slug()`, paths, casts, `.`, `? :`, `?:` and `??`), and leaves everything else `UNKNOWN`.
 
 use super::{super::dotenv::Env, slug::slug};
 use serde_json::{Map, Value};
@@ -46,6 +46,17 @@ pub fn to_number(text: &str) -> u64 {
     text.trim_start().split(|character: char| !character.is_ascii_digit()).next().map_or(0, |n| n.parse().unwrap_or(0))
 }
 
+fn is_falsy(value: &Value) -> bool {
+    let is_empty = value.as_object().is_some_and(Map::is_empty);
+    is_empty || value.is_null() || *value == false || *value == 0 || *value == "" || *value == "0"
+}
+
+/// `ATTR_SSL_CA`, from code such as `PDO::MYSQL_ATTR_SSL_CA`. The constant's number depends on PHP's version.
+fn pdo_constant(code: &str) -> Option<String> {
+    let name = code[code.find("ATTR_")?..].split(|it: char| !it.is_ascii_uppercase() && it != '_').next();
+    name.map(String::from)
+}
+
 struct Reader<'a> {
     rest: &'a str,
     scope: &'a Scope<'a>,
@@ -72,7 +83,13 @@ impl<'a> Reader<'a> {
         loop {
             let is_replaced = match self.peek() {
                 "??" => value.is_null(),
-                "?:" => value.is_null() || value == false || value == 0 || value == "" || value == "0",
+                "?:" => is_falsy(&value),
+                "?" if value != UNKNOWN => {
+                    self.token();
+                    let if_true = self.concatenation().filter(|_| self.take(":"))?;
+                    let if_false = self.concatenation()?;
+                    return Some(if is_falsy(&value) { if_false } else { if_true });
+                }
                 _ => return Some(value),
             };
             self.token();
@@ -141,9 +158,11 @@ impl<'a> Reader<'a> {
         let only = self.only.take();
         let mut entries = Map::new();
         while !self.take(closer) {
-            let first = self.element();
+            let (start, first) = (self.rest, self.element());
             if self.take("=>") {
-                let key = to_text(&first).unwrap_or_default();
+                let key = to_text(&first)
+                    .or_else(|| pdo_constant(&start[..start.len() - self.rest.len()]))
+                    .unwrap_or_default();
                 let is_wanted = only.is_none_or(|keys| keys.contains(&key.as_str()));
                 entries.insert(key, if is_wanted { self.element() } else { self.skip_element() });
             } else {
@@ -157,6 +176,12 @@ impl<'a> Reader<'a> {
     }
 
     fn call(&self, function: &str, first: Option<&Value>, second: Option<&Value>) -> Option<Value> {
+        if let ("array_filter", Some(Value::Object(entries))) = (function.trim_start_matches('\\'), first) {
+            // A callback is taken to keep whatever has been set.
+            let is_kept = |value: &Value| if second.is_some() { !value.is_null() } else { !is_falsy(value) };
+            let kept = entries.iter().filter(|(_, value)| is_kept(value));
+            return Some(kept.map(|(key, value)| (key.clone(), value.clone())).collect());
+        }
         let first = first.map_or(Some(String::new()), to_text)?;
         let under = |folder: &Path| folder.join(first.trim_start_matches('/')).to_str().map(Value::from);
         match function.rsplit('\\').next()? {
@@ -165,6 +190,7 @@ impl<'a> Reader<'a> {
                 let separator = second.map_or(Some("-"), Value::as_str).filter(|text| text.len() <= 4)?;
                 Some(slug(&first, separator).into())
             }
+            "extension_loaded" if first == "pdo_mysql" => Some(true.into()),
             "base_path" => under(self.scope.root),
             "database_path" => under(&self.scope.root.join("database")),
             "storage_path" => under(self.scope.storage),

@@ -7,6 +7,7 @@ mod servers;
 mod slug;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod version;
 
 use super::dotenv::Env;

@@ -1,7 +1,8 @@
 //! Turns the connections of `config/database.php` into locations.
 
 use super::config::Section;
-use crate::core::db::Location;
+use super::tls::{self, Options};
+use crate::core::db::{Dialect, Location, is_security_option};
 use anyhow::{Result, anyhow, bail};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use std::{collections::HashMap, path::Path};
@@ -34,18 +35,20 @@ impl Servers<'_> {
             ),
         };
         let mut host = connection.get("host", "DB_HOST", Some("127.0.0.1")).unwrap_or_default();
-        let mut query = Vec::new();
+        let (mut query, setting) = (Options::new(), |key: &str| connection.get(key, "", None));
         if scheme == "mysql" {
-            query.extend(connection.get("unix_socket", "DB_SOCKET", None).map(|socket| ("socket", socket)));
-            // PDO's options have numbers for keys, so the authority is known only by being a file.
-            let authority = connection.get("options", "MYSQL_ATTR_SSL_CA", None).map(|file| self.root.join(file));
-            query.extend(authority.filter(|file| file.is_file()).map(|file| ("ssl-ca", file.display().to_string())));
+            query.extend(connection.get("unix_socket", "DB_SOCKET", None).map(|socket| ("socket".into(), socket)));
+            query.extend(setting("timezone").map(|zone| ("timezone".into(), zone)));
+            query.extend(tls::mysql(self.root, section));
         } else {
             if host.starts_with('/') {
-                query.push(("host", std::mem::take(&mut host)));
+                query.push(("host".into(), std::mem::take(&mut host)));
             }
-            query.extend(self.postgres_options(&connection));
+            let mode = connection.get("sslmode", if self.major >= 12 { "DB_SSLMODE" } else { "" }, None);
+            query.extend(tls::postgres(self.root, mode, setting));
+            query.extend(connection.search_path().map(|path| ("search_path".into(), path)));
         }
+        connection.add_security_options(&mut query);
         let port = connection.get("port", "DB_PORT", None);
         let port = port.as_deref().unwrap_or(if scheme == "mysql" { "3306" } else { "5432" });
         let login = login(
@@ -53,22 +56,10 @@ impl Servers<'_> {
             connection.get("password", "DB_PASSWORD", None),
         );
         let database = encode(&connection.get("database", "DB_DATABASE", Some(database)).unwrap_or_default());
-        location(&format!("{scheme}://{login}{}:{port}/{database}", url_host(&host)), &query).ok_or_else(|| {
+        let found = location(&format!("{scheme}://{login}{}:{port}/{database}", url_host(&host)), &query);
+        found.map(|found| section.env.carried_by(found)).ok_or_else(|| {
             anyhow!("the app's database connection `{name}` has no usable address: check DB_HOST and DB_PORT")
         })
-    }
-
-    fn postgres_options(&self, connection: &Connection) -> Vec<(&'static str, String)> {
-        let mode = connection.get("sslmode", if self.major >= 12 { "DB_SSLMODE" } else { "" }, None);
-        let mut options = Vec::from_iter(mode.filter(|mode| mode != "prefer").map(|mode| ("sslmode", mode)));
-        for key in ["sslrootcert", "sslcert", "sslkey"] {
-            options.extend(connection.get(key, "", None).map(|file| (key, file)));
-        }
-        let schemas = connection.get("search_path", "", None).or_else(|| connection.get("schema", "", None));
-        if let Some(schemas) = schemas.filter(|schemas| schemas != "public") {
-            options.push(("options", format!("-csearch_path={}", schemas.replace(' ', ""))));
-        }
-        options
     }
 
     /// What Laravel puts before the name of each table on this connection.
@@ -83,17 +74,25 @@ impl Servers<'_> {
         let user = connection.get("username", "REDIS_USERNAME", None);
         let password = connection.get("password", "REDIS_PASSWORD", None);
         let host = connection.get("host", "REDIS_HOST", None).unwrap_or_else(|| "127.0.0.1".into());
-        let scheme = connection.get("driver", "", None).or_else(|| connection.get("scheme", "", None));
+        // Either can ask for TLS.
+        let schemes = ["driver", "scheme"].into_iter().filter_map(|key| connection.get(key, "", None));
+        let scheme = schemes.min_by_key(|scheme| !is_tls(scheme));
         let (scheme, host) = host.split_once("://").unwrap_or((scheme.as_deref().unwrap_or("tcp"), &host));
         let socket = connection.get("path", "", None).filter(|_| scheme == "unix");
         let found = if let Some(socket) = socket.as_deref().or(host.starts_with('/').then_some(host)) {
             let query = [("db", Some(database)), ("user", user), ("pass", password)];
-            let query: Vec<_> = query.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+            let query: Vec<_> = query.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
             location(&format!("redis+unix://{socket}"), &query)
         } else {
-            let scheme = if matches!(scheme, "tls" | "rediss" | "ssl") { "rediss" } else { "redis" };
+            let scheme = if is_tls(scheme) { "rediss" } else { "redis" };
             let port = connection.get("port", "REDIS_PORT", None).unwrap_or_else(|| "6379".into());
-            location(&format!("{scheme}://{}{}:{port}/{database}", login(user, password), url_host(host)), &[])
+            let mut query = Options::new();
+            if scheme == "rediss" {
+                let in_url = |key: &str| connection.from_url.get(key).cloned();
+                query = tls::redis(self.root, self.config.section("redis"), name, in_url);
+            }
+            connection.add_security_options(&mut query);
+            location(&format!("{scheme}://{}{}:{port}/{database}", login(user, password), url_host(host)), &query)
         };
         found.ok_or_else(|| {
             anyhow!("the app's Redis connection `{name}` has no usable address: check REDIS_HOST and REDIS_PORT")
@@ -105,11 +104,13 @@ impl Servers<'_> {
 struct Connection<'a> {
     section: Section<'a>,
     from_url: HashMap<String, String>,
+    /// The options of its URL that bear on security, apart from arrays.
+    security_options: Options,
 }
 
 impl<'a> Connection<'a> {
     fn new(section: Section<'a>, url_variable: &str, name: &str) -> Result<Self> {
-        let mut from_url = HashMap::new();
+        let (mut from_url, mut security_options) = (HashMap::new(), Options::new());
         if let Some(text) = section.get_or("url", url_variable, None).filter(|text| !text.is_empty()) {
             let url = Url::parse(&text).map_err(|error| {
                 anyhow!(
@@ -130,8 +131,29 @@ impl<'a> Connection<'a> {
                 from_url.insert(key.to_owned(), percent_decode_str(part).decode_utf8_lossy().into_owned());
             }
             from_url.extend(url.query_pairs().into_owned());
+            let is_wanted = |(name, _): &(String, String)| is_security_option(name) && !name.contains('[');
+            security_options.extend(url.query_pairs().into_owned().filter(is_wanted));
         }
-        Ok(Self { section, from_url })
+        Ok(Self { section, from_url, security_options })
+    }
+
+    /// Laravel ignores most of them, but whoever wrote one into the URL meant it.
+    fn add_security_options(&self, query: &mut Options) {
+        let has = |(name, value): &(String, String)| query.iter().any(|it| it.0 == *name && it.1.ends_with(value));
+        let missing: Options = self.security_options.iter().filter(|option| !has(option)).cloned().collect();
+        query.extend(missing);
+    }
+
+    /// Each name in quotes, split as Laravel's `ParsesSearchPath` does. `None` for the usual path.
+    fn search_path(&self) -> Option<String> {
+        let (key, text) =
+            ["search_path", "schema"].into_iter().find_map(|key| Some((key, self.get(key, "", None)?)))?;
+        let names: Vec<_> = match self.section.section(key).entries().filter(|_| !self.from_url.contains_key(key)) {
+            Some(list) => list.values().filter_map(|name| Some(name.as_str()?.trim_matches(['"', '\'']))).collect(),
+            None => text.split([' ', '\t', '\n', ',', '"', '\'']).filter(|name| !name.is_empty()).collect(),
+        };
+        let quoted: Vec<_> = names.iter().map(|name| Dialect::Postgres.quote(name)).collect();
+        (names != ["public"]).then(|| quoted.join(","))
     }
 
     /// Empty counts as absent.
@@ -139,6 +161,12 @@ impl<'a> Connection<'a> {
         let found = self.section.section("write").get(key).or_else(|| self.from_url.get(key).cloned());
         found.or_else(|| self.section.get_or(key, variable, default)).filter(|text| !text.is_empty())
     }
+}
+
+/// PHP also has schemes such as `tlsv1.2`.
+fn is_tls(scheme: &str) -> bool {
+    let scheme = scheme.to_ascii_lowercase();
+    ["tls", "ssl", "rediss"].iter().any(|start| scheme.starts_with(start))
 }
 
 fn encode(text: &str) -> String {
@@ -163,11 +191,11 @@ fn url_host(host: &str) -> String {
     }
 }
 
-fn location(address: &str, query: &[(&str, String)]) -> Option<Location> {
+fn location(address: &str, query: &[(String, String)]) -> Option<Location> {
     let mut url = Url::parse(address).ok()?;
     if !query.is_empty() {
         // A form's `+` for a space would be read back as a plus.
-        let pairs: Vec<_> = query.iter().map(|(name, value)| format!("{name}={}", encode(value))).collect();
+        let pairs: Vec<_> = query.iter().map(|(name, value)| format!("{}={}", encode(name), encode(value))).collect();
         url.set_query(Some(&pairs.join("&")));
     }
     Some(Location::Server(url))

@@ -5,7 +5,9 @@ use std::{collections::HashMap, fs};
 fn try_app(major: u32, env: &str, files: &[(&str, &str)]) -> Result<Laravel> {
     let root = tempfile::tempdir()?;
     let composer = format!(r#"{{"require": {{"php": "^8.2", "laravel/framework": "^{major}.0"}}}}"#);
-    for (name, text) in [("composer.json", composer.as_str()), (".env", &env.replace(' ', "\n"))].iter().chain(files) {
+    for (name, text) in
+        [("artisan", ""), ("composer.json", composer.as_str()), (".env", &env.replace(' ', "\n"))].iter().chain(files)
+    {
         let path = root.path().join(name);
         fs::create_dir_all(path.parent().unwrap())?;
         fs::write(path, text)?;
@@ -126,11 +128,27 @@ fn disagreements_give_both_values() {
 }
 
 #[test]
-fn the_authority_that_the_app_checks_mysql_against_is_checked() {
-    let app = app(13, "DB_CONNECTION=mysql MYSQL_ATTR_SSL_CA=ca.pem", &[("ca.pem", "")]);
-    let Location::Server(url) = &app.database else { panic!("{}", app.database) };
-    let tls = crate::core::db::Tls::from_url(url, crate::core::db::TlsMode::Prefer).unwrap();
-    assert_eq!((tls.mode, tls.ca), (crate::core::db::TlsMode::VerifyCa, Some(app.root.join("ca.pem"))));
+fn pdo_options_are_known_by_name_or_by_the_number_of_any_php() {
+    for (options, expected) in [
+        ("$unknown", "ssl-mode=VERIFY_IDENTITY&ssl-ca=/stock"),
+        ("[PDO::ATTR_TIMEOUT => 5]", ""),
+        (
+            "extension_loaded('pdo_mysql') ? array_filter([
+                (PHP_VERSION_ID >= 80500 ? \\Pdo\\Mysql::ATTR_SSL_CA : \\PDO::MYSQL_ATTR_SSL_CA) => '/ca',
+                PDO::MYSQL_ATTR_SSL_VERIFY_SERVER_CERT => false]) : []",
+            "ssl-mode=VERIFY_IDENTITY&ssl-ca=/ca",
+        ),
+        ("[PDO::MYSQL_ATTR_SSL_CA => true, PDO::MYSQL_ATTR_SSL_VERIFY_SERVER_CERT => false]", "ssl-mode=REQUIRED"),
+        ("[1007 => '/k', 1008 => '/c', 1009 => '/ca']", "ssl-mode=VERIFY_IDENTITY&ssl-ca=/ca&ssl-cert=/c&ssl-key=/k"),
+        ("[1006 => '/k', 1007 => '/c', 1008 => '/ca']", "ssl-mode=VERIFY_IDENTITY&ssl-ca=/ca&ssl-cert=/c&ssl-key=/k"),
+        ("[1009 => '/ca', 1013 => false]", "ssl-mode=VERIFY_IDENTITY&ssl-ca=/ca"),
+        ("[1008 => '/ca', 1013 => false]", "ssl-mode=REQUIRED"),
+    ] {
+        let config = format!("return ['connections' => ['mysql' => ['driver' => 'mysql', 'options' => {options}]]];");
+        let app = app(13, "DB_CONNECTION=mysql MYSQL_ATTR_SSL_CA=/stock", &[("config/database.php", &config)]);
+        let url = app.database.to_secret_string().replace("%2F", "/");
+        assert_eq!(url.split_once('?').unwrap_or_default().1, expected, "{options}");
+    }
 }
 
 #[test]
