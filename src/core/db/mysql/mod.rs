@@ -17,6 +17,7 @@ use super::{Access, Dialect, Interrupted, Param, Row};
 use anyhow::{Result, ensure};
 use errors::ServerError;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const IN_TRANSACTION: u16 = 1;
@@ -126,7 +127,7 @@ impl Link for Mysql {
         let set_zone = |zone: &String| literals::fill_in("set time_zone = ?1", &[zone.into()], true);
         let mut mysql = Self {
             packets,
-            stopper: std::sync::Arc::new(move || login::kill_query(&server, id)),
+            stopper: Arc::new(move || login::kill_query(&server, id)),
             has_extended_metadata: greeting.has_extended_metadata,
             flags: 0,
             is_mariadb: false,

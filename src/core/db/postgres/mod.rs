@@ -21,6 +21,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use statement::{Prepared, Statement, Translations};
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const DIRECT_WORKER_SETTINGS: [(&str, &str); 4] = [
@@ -51,7 +52,7 @@ impl Link for Postgres {
         let server = target.clone();
         let mut postgres = Self {
             transport,
-            stopper: std::sync::Arc::new(move || login::cancel(&server, key)),
+            stopper: Arc::new(move || login::cancel(&server, key)),
             status: Status::Idle,
             is_pooled: true,
             is_owed_answer: false,
