@@ -80,7 +80,7 @@ fn a_roles_time_limit_is_a_users_fault_but_not_ours(scratch: &Scratch) {
     scratch.db.begin(Access::Write).unwrap();
     scratch.run("delete from items");
     if scratch.engine == "mysql" {
-        db.execute("do 0 /*!80000 ; set max_execution_time = 300 */", &[]).unwrap();
+        db.execute("set @unused = 0 /*!80000 , max_execution_time = 300 */", &[]).unwrap();
     }
     let blocked = "select * from items for update";
     assert!(is_transient(&db.execute(blocked, &[]).unwrap_err()));

@@ -138,7 +138,10 @@ impl<'a> Reader<'a> {
                 let text = to_text(&self.term()?)?;
                 Some(if cast == "int" { to_number(&text).into() } else { text.into() })
             }
-            "(" => Some(self.element()).filter(|_| self.take(")")),
+            "(" => {
+                let inner = self.element();
+                self.take(")").then_some(inner)
+            }
             "null" | "NULL" => Some(Value::Null),
             "true" => Some(true.into()),
             "false" => Some(false.into()),

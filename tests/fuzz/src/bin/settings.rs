@@ -29,8 +29,11 @@ impl App {
             file.write_all_at(part, 0).and_then(|()| file.set_len(part.len() as u64)).unwrap();
         }
         // The process's variable wins, so that no input can name another file.
-        let process = [("APP_CONFIG_CACHE".into(), "config.php".into())];
-        let Ok(env) = Env::load_under(self.root.path(), process.into()) else { return };
+        let load = || Env::load_under(self.root.path(), [("APP_CONFIG_CACHE".into(), "config.php".into())].into());
+        // Without `artisan`, the file is read by other rules.
+        let artisan = self.root.path().join("artisan");
+        _ = (fs::remove_file(&artisan), load(), fs::write(&artisan, ""));
+        let Ok(env) = load() else { return };
         if let Ok(app) = Laravel::read(self.root.path(), &env) {
             _ = app.disagreements(&serde_json::json!({}));
         }
