@@ -69,7 +69,8 @@ fn an_apps_file_cache_has_laravels_format() {
 
 #[test]
 fn an_unreachable_kind_of_cache_gives_way_to_our_tables() {
-    let store = app("CACHE_STORE=memcached").open();
+    let site = app("CACHE_STORE=memcached");
+    let store = site.open();
     store.locks.lock("job", "me", 60).unwrap();
     assert_eq!(store.books.db().number("select count(*) from claimtag_cache_locks", &[]).unwrap(), Some(1));
 }

@@ -177,12 +177,9 @@ fn a_full_disk_refuses_a_dispatch_whole_and_loses_no_job() {
     limited("dispatch Job --from many.csv").finish().exits(2).says(&["disk"]);
     assert_eq!(site.number("select count(*) from jobs"), 200);
 
-    let worker = limited("queue:work");
-    worker.prints("waiting for the queue", 1);
-    site.sql("pragma wal_checkpoint(truncate)");
-    wait_until("the queue is empty", || {
-        site.sql("pragma wal_checkpoint(truncate)").number("select count(*) from jobs") == 0
-    });
+    // It makes room by emptying its own WAL.
+    let _worker = limited("queue:work");
+    wait_until("the queue is empty", || site.number("select count(*) from jobs") == 0);
     assert_eq!(site.log(), Vec::from_iter((1..=200).map(|n| n.to_string())));
 }
 

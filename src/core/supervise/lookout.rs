@@ -65,6 +65,7 @@ pub fn post(site: Site, pool: &str, settings: Supervisor, events: Sender<Event>)
         loop {
             let began = Instant::now();
             let reading = watch.read();
+            watch.open.take_if(|_| reading.as_ref().is_err_and(|error| error.is::<crate::core::db::Replaced>()));
             if let (Err(error), false) = (&reading, std::mem::replace(&mut is_blind, reading.is_err())) {
                 tracing::warn!("[{pool}] keeps its size until its queue can be read: {error:#}");
             }

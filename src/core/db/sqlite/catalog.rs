@@ -1,17 +1,16 @@
 //! Reading SQLite's schema.
 
-use super::Sqlite;
 use crate::core::db::{Column, ColumnKind, Dialect, Driver, ForeignKey, Param, Row, Table};
 use anyhow::Result;
 
-fn each_row(sqlite: &Sqlite, sql: &str, params: &[Param], mut each: impl FnMut(&dyn Row)) -> Result<()> {
+fn each_row(sqlite: &dyn Driver, sql: &str, params: &[Param], mut each: impl FnMut(&dyn Row)) -> Result<()> {
     sqlite.query(sql, params, &mut |row| {
         each(row);
         Ok(true)
     })
 }
 
-pub fn table_names(sqlite: &Sqlite) -> Result<Vec<String>> {
+pub fn table_names(sqlite: &dyn Driver) -> Result<Vec<String>> {
     let mut names = Vec::new();
     each_row(sqlite, "select name from sqlite_schema where type in ('table', 'view')", &[], |row| {
         names.push(row.text(0))
@@ -19,7 +18,7 @@ pub fn table_names(sqlite: &Sqlite) -> Result<Vec<String>> {
     Ok(names)
 }
 
-pub fn table(sqlite: &Sqlite, name: &str) -> Result<Option<Table>> {
+pub fn table(sqlite: &dyn Driver, name: &str) -> Result<Option<Table>> {
     // A pragma answers from the schema as this connection last read it; a query brings that up to date.
     each_row(sqlite, "select 1 from sqlite_schema limit 1", &[], |_| ())?;
     let quoted = Dialect::Sqlite.quote(name);
@@ -52,14 +51,14 @@ pub fn table(sqlite: &Sqlite, name: &str) -> Result<Option<Table>> {
     Ok(Some(table))
 }
 
-pub fn has_index(sqlite: &Sqlite, table: &str, index: &str) -> Result<bool> {
+pub fn has_index(sqlite: &dyn Driver, table: &str, index: &str) -> Result<bool> {
     let mut found = false;
     let sql = "select 1 from sqlite_schema where type = 'index' and tbl_name = ?1 and name = ?2";
     each_row(sqlite, sql, &[table.into(), index.into()], |_| found = true)?;
     Ok(found)
 }
 
-pub fn version(sqlite: &Sqlite) -> Result<i64> {
+pub fn version(sqlite: &dyn Driver) -> Result<i64> {
     let mut version = 0;
     each_row(sqlite, "pragma schema_version", &[], |row| version = row.int(0))?;
     Ok(version)

@@ -2,10 +2,27 @@
 
 use crate::core::db::{Interrupted, Transient};
 use anyhow::anyhow;
-use rusqlite::ErrorCode;
-use std::path::Path;
+use rusqlite::{ErrorCode, ffi};
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 pub const BUSY: &str = "another program holds the database's lock";
+
+/// The file that a connection has open is no longer the one at its path. Waiting cures nothing: open it again.
+#[derive(Debug)]
+pub struct Replaced(pub PathBuf);
+
+impl fmt::Display for Replaced {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} was deleted or replaced while it was in use: run the command again", self.0.display())
+    }
+}
+
+impl std::error::Error for Replaced {}
+
+pub fn disk_full(path: &Path) -> anyhow::Error {
+    Transient(format!("the disk that holds {} is full: free some space", path.display())).into()
+}
 
 pub fn read_only(path: &Path) -> String {
     format!("{} is read-only: give this user write permission on the file and its folder", path.display())
@@ -14,9 +31,17 @@ pub fn read_only(path: &Path) -> String {
 pub fn explain(error: rusqlite::Error, path: &Path) -> anyhow::Error {
     let shown = path.display();
     let transient = |text: String| anyhow::Error::new(Transient(text));
+    match error.sqlite_error().map(|error| error.extended_code.get()) {
+        Some(ffi::SQLITE_READONLY_DBMOVED) => return Replaced(path.into()).into(),
+        // A guest came upon an index that its owner was only just setting up.
+        Some(ffi::SQLITE_READONLY_RECOVERY) => return transient(BUSY.into()),
+        // A full-text index says so when a statement misdescribes a row to it. The file is sound.
+        Some(ffi::SQLITE_CORRUPT_VTAB) => return anyhow!("a virtual table disagrees with its content: {error}"),
+        _ => {}
+    }
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => transient(BUSY.into()),
-        Some(ErrorCode::DiskFull) => transient(format!("the disk that holds {shown} is full: free some space")),
+        Some(ErrorCode::DiskFull) => disk_full(path),
         Some(ErrorCode::SystemIoFailure) => {
             transient(format!("{shown} cannot be read or written: check the disk and its free space"))
         }
