@@ -12,5 +12,6 @@ mod serve;
 #[path = "../site/mod.rs"]
 mod site;
 mod sql;
+mod sql_effects;
 mod stopping;
 mod support;

@@ -175,10 +175,6 @@ fn mistakes_in_the_statement_are_named() {
         ("select ?1", "`?1` would get no value"),
         ("attach \"other.db\" as other", "`attach` would change the connection"),
         ("PRAGMA ignore_check_constraints=1", "`pragma` would change the connection"),
-        ("set @a = f(1, 2), /* and */ session sql_mode = 0", "`set` would change the connection"),
-        ("set @a = 1, @@sql_mode = 0", "`set` would change the connection"),
-        // Allowed, and so read on.
-        ("set @a = f(1, 2), # note\n @b = \", c\"", "would get no value"),
         ("selct 1", "syntax error"),
     ] {
         let site = Site::new("sqlite");

@@ -54,7 +54,10 @@ fn next_token(sql: &str, dialect: Dialect) -> (usize, Option<Placeholder<'_>>) {
         ([b'e' | b'E', b'\'', ..], Dialect::Postgres) => 1 + escaped_string_length(&sql.as_bytes()[1..]),
         ([b'\'' | b'"' | b'`', ..], _) => through(1, &sql[..1]),
         ([b'[', ..], Dialect::Sqlite) => through(1, "]"),
+        // To MySQL, `a--1` is a subtraction.
+        ([b'-', b'-', b'!'..=b'~', ..], Dialect::Mysql) => 1,
         ([b'-', b'-', ..], _) | ([b'#', ..], Dialect::Mysql) => through(1, "\n"),
+        ([b'/', b'*', ..], Dialect::Postgres) => nested_comment_length(sql.as_bytes()),
         ([b'/', b'*', ..], _) => through(2, "*/"),
         ([b'$', ..], Dialect::Postgres) if sql[word_end(1)..].starts_with('$') => {
             through(word_end(1) + 1, &sql[..=word_end(1)])
@@ -69,6 +72,18 @@ fn next_token(sql: &str, dialect: Dialect) -> (usize, Option<Placeholder<'_>>) {
             .max(sql.ceil_char_boundary(1)),
     };
     (length, None)
+}
+
+fn nested_comment_length(sql: &[u8]) -> usize {
+    let (mut at, mut depth) = (2, 1);
+    while at < sql.len() && depth > 0 {
+        (at, depth) = match sql[at..] {
+            [b'/', b'*', ..] => (at + 2, depth + 1),
+            [b'*', b'/', ..] => (at + 2, depth - 1),
+            _ => (at + 1, depth),
+        };
+    }
+    at
 }
 
 fn escaped_string_length(sql: &[u8]) -> usize {
@@ -100,6 +115,8 @@ mod tests {
             r"<a>::int $x$ :b $x$ E'\' :c' j ? 'k'"
         );
         assert_eq!(marked("a$b = @b + $c + ?", Dialect::Sqlite), "a$b = !@b + !$c + !?");
+        assert_eq!(marked("/* /* */ :a */ :b", Dialect::Postgres), "/* /* */ :a */ <b>");
+        assert_eq!(marked("1--:a -- :b", Dialect::Mysql), "1--<a> -- :b");
         assert_eq!(marked("a$1 = $1", Dialect::Postgres), "a$1 = !$1");
         assert_eq!(marked(r"'it\'s :a' é :b", Dialect::Mysql), r"'it\'s :a' é <b>");
     }

@@ -9,6 +9,7 @@ mod process;
 mod reply;
 mod spawn;
 mod sql;
+mod sql_effects;
 mod sql_text;
 mod tripwire;
 pub mod warden;

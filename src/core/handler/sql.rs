@@ -1,6 +1,7 @@
 //! The `sql` handler.
 
-use super::{Document, sql_text};
+use super::document::Document;
+use super::{sql_effects, sql_text};
 use crate::core::db::{Db, Dialect, Param};
 use crate::core::payload::Data;
 use crate::core::project::names;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 /// A job file's statements, with their named parameters numbered.
 pub struct Statements {
     list: Vec<Statement>,
-    /// These drop its temporary tables, which the next job might take for real ones.
-    tidying: Vec<String>,
+    may_change_session: bool,
+    /// As they were written. Only on MySQL, which cannot list them.
+    temporary_tables: Vec<String>,
 }
 
 struct Statement {
@@ -24,14 +26,20 @@ struct Statement {
 
 impl Statements {
     pub fn new(written: &[String], dialect: Dialect) -> Result<Self> {
-        let (mut list, mut tidying) = (Vec::new(), Vec::new());
+        let mut statements = Self { list: Vec::new(), may_change_session: false, temporary_tables: Vec::new() };
         for text in written.iter().flat_map(|text| sql_text::split(text, dialect)) {
-            sql_text::refuse_lasting_effects(&text)?;
+            let effects = sql_effects::examine(&text, dialect)?;
             let (sql, parameters) = sql_text::number_parameters(&text, dialect)?;
-            list.push(Statement { sql, parameters });
-            tidying.extend(sql_text::tidying(&text, dialect));
+            statements.list.push(Statement { sql, parameters });
+            statements.may_change_session |= effects.may_change_session;
+            statements.temporary_tables.extend(effects.temporary_table);
         }
-        Ok(Self { list, tidying })
+        Ok(statements)
+    }
+
+    /// False only if every statement just reads and writes rows. What the database's triggers do cannot be seen.
+    pub fn may_change_session(&self) -> bool {
+        self.may_change_session
     }
 
     /// What follows `ORDER_` in the parameters, for an argument `order`. `None` if one takes the argument whole.
@@ -52,8 +60,26 @@ impl Statements {
         });
         let lifted = db.limit_time(None);
         // After a failure too, since on MySQL no rollback drops them.
-        let tidied = self.tidying.iter().try_for_each(|sql| db.execute(sql, &[]).map(drop));
+        let tidied = if self.may_change_session { self.drop_temporary_objects(db) } else { Ok(()) };
         result.and(lifted).and(tidied)
+    }
+
+    /// The next job might take them for real ones.
+    fn drop_temporary_objects(&self, db: &Db) -> Result<()> {
+        let dialect = db.dialect();
+        let drops = match dialect {
+            Dialect::Sqlite => {
+                // Those without pages go first: a virtual table cannot be dropped after the tables that hold it.
+                let sql =
+                    "select type, name from temp.sqlite_schema where name not glob 'sqlite_*' order by rootpage > 0";
+                db.rows(sql, &[], |row| format!("drop {} if exists temp.{}", row.text(0), dialect.quote(&row.text(1))))?
+            }
+            Dialect::Postgres => vec!["discard temp".into()],
+            Dialect::Mysql => {
+                self.temporary_tables.iter().map(|name| format!("drop temporary table if exists {name}")).collect()
+            }
+        };
+        drops.iter().try_for_each(|sql| db.execute(sql, &[]).map(drop))
     }
 }
 
