@@ -6,6 +6,7 @@ mod batches;
 mod jobs;
 mod locks;
 mod queues;
+mod rights;
 mod rows;
 mod setup;
 mod tally;
@@ -74,6 +75,7 @@ pub fn examine(project: Rc<Project>) -> Vec<Finding> {
             let census = jobs::take_census(&project, store, &mut rows, &mut unfinished, findings)?;
             queues::check(&project, store, &census, findings).map(|()| census.reserved)
         }));
+        findings.attempt(&what, |findings| setup::check_rights(&project, store, findings));
         findings.attempt(&what, |findings| setup::check_store(&project, store, findings));
     }
     // What a batch or a lock belongs to may be on a connection that could not be read.

@@ -1,8 +1,9 @@
 //! What is wrong whatever is on the queue: job files, and the settings of databases, of Redis and of a Laravel app.
 
-use super::{Findings, Level};
+use super::{Findings, Level, rights};
 use crate::core::clock;
 use crate::core::db::{Access, Dialect, Location};
+use crate::core::project::laravel::CacheStore;
 use crate::core::project::{Catalog, Lookup, Project};
 use crate::core::queue::Store;
 use anyhow::Result;
@@ -34,6 +35,41 @@ pub fn check_store(project: &Project, store: &Store, findings: &mut Findings) ->
     } else {
         store.queue.server_settings().map(|settings| check_redis(location, &settings, findings))
     }
+}
+
+/// Over the tables that a worker of this connection writes.
+pub fn check_rights(project: &Project, store: &Store, findings: &mut Findings) -> Result<()> {
+    let (queue, main, app) = (&store.connection, project.main_database()?, project.laravel.as_ref());
+    let ledger = app.and_then(|app| app.failed_database.as_ref()).unwrap_or(&main.location);
+    let mut tables = Vec::new();
+    let mut add = |location, prefix: &str, names: &[&str]| {
+        tables.extend(names.iter().map(|name| (location, format!("{prefix}{name}"))));
+    };
+    if queue.location.dialect().is_some() {
+        add(&queue.location, &queue.prefix, &[&queue.table, "claimtag_workers", "claimtag_starts"]);
+    }
+    add(ledger, &main.prefix, &["claimtag_batches", "claimtag_history"]);
+    if *ledger != queue.location {
+        add(ledger, &main.prefix, &["claimtag_receipts"]);
+    }
+    match app {
+        Some(app) => add(ledger, "", &[&app.failed_table, &app.batch_table]),
+        None => add(ledger, &main.prefix, &["failed_jobs", "job_batches", "cache", "cache_locks"]),
+    }
+    if let Some(CacheStore::Database { table, lock_table }) = app.map(|app| &app.cache) {
+        add(&main.location, "", &[table, lock_table]);
+    }
+    for (index, (location, _)) in tables.iter().enumerate() {
+        if tables[..index].iter().all(|(earlier, _)| earlier != location) {
+            let db = project.open(location, Access::Read)?;
+            let existing = db.table_names()?;
+            // An app's own tables come from its migrations.
+            let concerns_us = |name: &String| app.is_none() || name.contains("claimtag_") || existing.contains(name);
+            let here = tables.iter().filter(|(at, name)| at == location && concerns_us(name));
+            rights::check(&db, location, &here.map(|(_, name)| name.clone()).collect::<Vec<_>>(), findings)?;
+        }
+    }
+    Ok(())
 }
 
 fn check_table(project: &Project, store: &Store, findings: &mut Findings) -> Result<()> {
