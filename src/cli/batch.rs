@@ -198,6 +198,7 @@ impl Cancel {
             let sentence = format!("Batch [{}] has finished already, so there is nothing to cancel.", batch.id);
             return out.outcome(sentence, &json!({"id": batch.id, "cancelled": 0})).map(|()| Exit::Success);
         }
+        out.note_change();
         let count = manage::cancel_batch(project, &store, &batch.id)?;
         let sentence = format!(
             "Batch [{}] is cancelled. Moved {} to the failed jobs.",
@@ -211,8 +212,9 @@ impl Cancel {
 impl Retry {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let mut report = RetryReport::default();
-        for name in &self.batches {
-            let (batch, store) = manage::find_batch(project, name, Access::Write)?;
+        let find = |name: &String| manage::find_batch(project, name, Access::Write);
+        for (batch, store) in self.batches.iter().map(find).collect::<Result<Vec<_>>>()? {
+            out.note_change();
             manage::retry_batch(project, &store, &batch.id, |job, result| report.add(job, result, out))?;
         }
         report.finish(out).map(|()| Exit::Success)
@@ -223,6 +225,7 @@ impl Prune {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let store = Store::open(project, None, Access::Write)?;
         let before = |hours| hours_ago(store.books.db().now(), hours);
+        out.note_change();
         let deleted =
             manage::prune_batches(&store, before(self.hours), self.unfinished.map(before), self.cancelled.map(before))?;
         out.outcome(format!("{deleted} entries deleted."), &json!({"deleted": deleted})).map(|()| Exit::Success)

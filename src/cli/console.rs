@@ -1,6 +1,7 @@
 //! Results go to stdout and remarks to stderr, in artisan's manner. Text from data is escaped before either.
 
-use super::{Exit, Global};
+use super::exit::Exit;
+use super::global::Global;
 use anyhow::Result;
 use console::{Style, style};
 use serde::Serialize;
@@ -27,17 +28,36 @@ pub struct Console {
 }
 
 /// Without the line buffering of `std`'s, which would cost a second write for each of ours.
-struct Stdout;
+#[derive(Clone, Copy)]
+enum Stdout {
+    /// Nothing has been changed, so printing is the command's work, and a failure to is the command's.
+    Result,
+    /// It only tells of changes, which stand whether or not it can be written.
+    Report,
+    Lost,
+}
 
 impl Stdout {
-    fn buffered() -> BufWriter<Self> {
-        BufWriter::with_capacity(64 << 10, Self)
+    fn buffered(self) -> BufWriter<Self> {
+        BufWriter::with_capacity(64 << 10, self)
     }
 }
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(rustix::io::write(io::stdout(), bytes)?)
+        let write = || rustix::io::retry_on_intr(|| rustix::io::write(io::stdout(), bytes));
+        match self {
+            Self::Result => Ok(write()?),
+            Self::Report => Ok(write().unwrap_or_else(|error| {
+                if error != rustix::io::Errno::PIPE {
+                    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(300)]);
+                    tracing::warn!("the change is made, but stdout cannot be written ({error}): {}", start.trim());
+                }
+                *self = Self::Lost;
+                bytes.len()
+            })),
+            Self::Lost => Ok(bytes.len()),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -91,13 +111,26 @@ impl Console {
             has_colour,
             width: usize::clamp(columns, 40, 150) - 2,
             may_ask: !global.no_interaction && io::stdin().is_terminal() && has_terminal_stderr,
-            out: Stdout::buffered(),
+            out: Stdout::Result.buffered(),
             items: 0,
+        }
+    }
+
+    /// To be called when a command has changed something, or has checked its arguments and sets about a change that
+    /// can fail halfway. Exit 2 means that nothing changed, so from here on there is none: a report that cannot be
+    /// printed costs a warning, and an error is exit 1.
+    pub fn note_change(&mut self) {
+        if let stdout @ Stdout::Result = self.out.get_mut() {
+            *stdout = Stdout::Report;
         }
     }
 
     pub(super) fn finish(mut self, exit: Result<Exit>) -> Result<Exit> {
         match (self.flush(), exit) {
+            (_, Err(error)) if !matches!(self.out.get_ref(), Stdout::Result) => {
+                tracing::error!("{error:#}");
+                Ok(Exit::Failure)
+            }
             (Err(error), Ok(_)) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(anyhow::Error::new(error).context("cannot write to stdout"))
             }
@@ -107,11 +140,18 @@ impl Console {
 
     /// Gives up on what could not be written.
     pub fn discard(&mut self) {
-        drop(std::mem::replace(&mut self.out, Stdout::buffered()).into_parts());
+        let empty = self.out.get_ref().buffered();
+        drop(std::mem::replace(&mut self.out, empty).into_parts());
     }
 
-    /// What a command did: `json` under `--json`, else the sentence.
+    /// What a command changed: `json` under `--json`, else the sentence.
     pub fn outcome(&mut self, sentence: impl Display, json: &impl Serialize) -> Result<()> {
+        self.note_change();
+        self.summary(sentence, json)
+    }
+
+    /// The same for what it found.
+    pub fn summary(&mut self, sentence: impl Display, json: &impl Serialize) -> Result<()> {
         if self.json { self.write_json(json) } else { self.info(sentence) }
     }
 

@@ -64,6 +64,7 @@ impl Target {
     fn set_paused(self, is_paused: bool, project: &Project, out: &mut Console) -> Result<Exit> {
         let (connection, queue) = self.queue.as_deref().map(|text| project.split_queue(text)).unzip();
         let store = Store::open(project, connection.flatten(), Access::Write)?;
+        out.note_change();
         manage::set_paused(&store, queue, is_paused)?;
         let what = queue.map_or("all queues across all connections".into(), |queue| {
             format!("queue [{}:{queue}]", store.connection.name)
@@ -76,7 +77,9 @@ impl Target {
 
 impl Restart {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
-        manage::restart(&Store::open(project, None, Access::Write)?)?;
+        let store = Store::open(project, None, Access::Write)?;
+        out.note_change();
+        manage::restart(&store)?;
         out.outcome("Broadcasting queue restart signal.", &json!({"status": "restarting"})).map(|()| Exit::Success)
     }
 }
@@ -85,7 +88,8 @@ impl Cancel {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let uuid = &self.uuid;
         for name in project.connection_names() {
-            let was = match manage::cancel(project, &Store::open(project, Some(name), Access::Write)?, uuid)? {
+            let store = Store::open(project, Some(name), Access::Write)?;
+            let was = match manage::cancel(project, &store, uuid).inspect_err(|_| out.note_change())? {
                 Cancelled::Unknown => continue,
                 Cancelled::Waiting => "waiting",
                 Cancelled::Running => "running",

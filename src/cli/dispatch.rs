@@ -135,6 +135,7 @@ impl Dispatch {
         }
         let store = Store::open(&project, Some(&connection.name), Access::Create)?;
         let dispatched = dispatcher.push(&store)?;
+        out.note_change();
         report(&dispatched, &plan, is_many, out)?;
         if !self.wait {
             return Ok(Exit::Success);
@@ -236,5 +237,5 @@ fn run_here(project: &Rc<Project>, plan: &Plan, dispatcher: Dispatcher, out: &mu
         limits: real.map(|real| real.queue),
         ..Options::default()
     };
-    work::work(project.clone(), store, options, out)
+    work::work(project.clone(), store, options, out).inspect(|_| out.note_change())
 }

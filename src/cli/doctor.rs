@@ -41,7 +41,7 @@ impl Doctor {
             counted(problems as u64, "problem", "problems"),
             counted(warnings as u64, "warning", "warnings")
         );
-        out.outcome(sentence, &json!({"problems": problems, "warnings": warnings, "findings": findings}))?;
+        out.summary(sentence, &json!({"problems": problems, "warnings": warnings, "findings": findings}))?;
         Ok(Exit::failure_if(problems > 0))
     }
 }

@@ -3,6 +3,7 @@
 use super::console::{clean, counted};
 use super::flags::{Filters, hours_ago};
 use super::{Console, Exit};
+use crate::core::clock;
 use crate::core::db::Access;
 use crate::core::manage::{self, Filter, Retried, failed_name};
 use crate::core::project::Project;
@@ -91,18 +92,43 @@ fn range(text: &str) -> Result<(i64, i64)> {
         .context("write two ids, such as 1-5")
 }
 
-fn to_json(job: &FailedJob, error: &str) -> serde_json::Value {
-    json!({"id": job.uuid, "connection": job.connection, "queue": job.queue, "class": failed_name(job), "failed_at": job.failed_at, "error": error})
+fn to_json(job: &FailedJob, error: &str, project: &Project) -> serde_json::Value {
+    let failed_at = clock::respell(&job.failed_at, project.timezone(), clock::rfc3339);
+    json!({"id": job.uuid, "connection": job.connection, "queue": job.queue, "class": failed_name(job), "failed_at": failed_at, "error": error})
 }
 
-fn write_line(job: &FailedJob, out: &mut Console) -> Result<()> {
+fn local(failed_at: &str, project: &Project) -> String {
+    clock::respell(failed_at, project.timezone(), clock::local_datetime)
+}
+
+fn write_line(job: &FailedJob, project: &Project, out: &mut Console) -> Result<()> {
     let place = format!("{}  {}@{} {}", job.uuid, job.connection, job.queue, failed_name(job));
-    Ok(writeln!(out, "  {} {}", style(clean(&job.failed_at)).dim(), clean(&place))?)
+    Ok(writeln!(out, "  {} {}", style(clean(&local(&job.failed_at, project))).dim(), clean(&place))?)
 }
 
 fn unknown(uuid: &str) -> Exit {
     tracing::error!("no failed job matches the ID {uuid}: `claimtag queue:failed` lists them");
     Exit::Failure
+}
+
+/// Whether each of `uuids` names a failed job that passes the filter. If not, nothing may be changed.
+fn are_all_known(project: &Project, store: &Store, filter: &Filter, uuids: &[String]) -> Result<bool> {
+    let mut are_known = true;
+    for uuid in uuids {
+        let search = FailedSearch { uuid: Some(uuid), ..FailedSearch::default() };
+        if manage::count_failed(project, store, filter, &search)? == 0 {
+            ensure!(
+                !uuid.contains('='),
+                "`{uuid}` is not a uuid: a failed job keeps its arguments, so dispatch a new one to change them"
+            );
+            unknown(uuid);
+            are_known = false;
+        }
+    }
+    if !are_known && uuids.len() > 1 {
+        tracing::info!("nothing was changed");
+    }
+    Ok(are_known)
 }
 
 impl Failed {
@@ -111,9 +137,9 @@ impl Failed {
         if let Some(uuid) = &self.uuid {
             let Some(job) = store.books.failed.find(uuid)? else { return Ok(unknown(uuid)) };
             if out.json {
-                out.write_json(&to_json(&job, &job.error))?;
+                out.write_json(&to_json(&job, &job.error, project))?;
             } else {
-                write_line(&job, out)?;
+                write_line(&job, project, out)?;
                 out.block(4, &job.error, &Style::new())?;
             }
             return Ok(Exit::Success);
@@ -131,7 +157,7 @@ impl Failed {
                     out.detail(&group.job, style(counted(group.count, "job", "jobs")).bold())?;
                     out.block(
                         4,
-                        &format!("{}\nlatest: {} at {}", group.cause, group.id, group.failed_at),
+                        &format!("{}\nlatest: {} at {}", group.cause, group.id, local(&group.failed_at, project)),
                         &Style::new().dim(),
                     )?;
                 }
@@ -139,9 +165,9 @@ impl Failed {
         } else {
             manage::each_failed(project, &store, &filter, &FailedSearch::default(), |job| {
                 if out.json {
-                    out.json_item(&to_json(&job, job.error.lines().next().unwrap_or_default()))?;
+                    out.json_item(&to_json(&job, job.error.lines().next().unwrap_or_default(), project))?;
                 } else {
-                    write_line(&job, out)?;
+                    write_line(&job, project, out)?;
                     out.block(4, manage::summary(&job.error), &Style::new().dim())?;
                 }
                 count += 1;
@@ -160,16 +186,15 @@ pub struct RetryReport {
 }
 
 impl RetryReport {
-    /// A reader that has gone away must not leave the rest unretried.
     pub fn add(&mut self, job: &FailedJob, result: Retried, out: &mut Console) -> Result<()> {
         if self.retried + self.duplicates == 0 {
-            let _ = out.info("Pushing failed queue jobs back onto the queue.");
+            out.info("Pushing failed queue jobs back onto the queue.")?;
         }
         let word =
             if result == Retried::Queued { style("DONE").green().bold() } else { style("DUPLICATE").yellow().bold() };
         *(if result == Retried::Queued { &mut self.retried } else { &mut self.duplicates }) += 1;
         if !out.json && !out.quiet {
-            let _ = out.detail(&job.uuid, word);
+            out.detail(&job.uuid, word)?;
         }
         Ok(())
     }
@@ -198,23 +223,23 @@ impl Retry {
             "say which jobs to retry: give uuids, a filter such as --job, or `all`"
         );
         let store = Store::open(project, None, Access::Write)?;
-        let (mut report, mut exit) = (RetryReport::default(), Exit::Success);
+        let uuids = if is_all { &[] } else { &self.uuids[..] };
+        if !are_all_known(project, &store, &Filter::default(), uuids)? {
+            return out.json.then(|| RetryReport::default().finish(out)).transpose().map(|_| Exit::Failure);
+        }
+        let mut report = RetryReport::default();
         let mut searches: Vec<_> = self
             .range
             .iter()
             .map(|(first, last)| FailedSearch { min_id: Some(*first), max_id: Some(*last), ..FailedSearch::default() })
             .collect();
         searches.extend(is_all.then(FailedSearch::default));
-        for uuid in self.uuids.iter().filter(|_| !is_all) {
-            match store.books.failed.find(uuid)? {
-                Some(_) => searches.push(FailedSearch { uuid: Some(uuid), ..FailedSearch::default() }),
-                None => exit = unknown(uuid),
-            }
-        }
+        searches.extend(uuids.iter().map(|uuid| FailedSearch { uuid: Some(uuid), ..FailedSearch::default() }));
+        out.note_change();
         for search in &searches {
             manage::retry_failed(project, &store, &filter, search, |job, result| report.add(job, result, out))?;
         }
-        report.finish(out).map(|()| exit)
+        report.finish(out).map(|()| Exit::Success)
     }
 }
 
@@ -228,7 +253,11 @@ fn delete(
     out: &mut Console,
 ) -> Result<Option<u64>> {
     let count = || manage::count_failed(project, store, filter, search);
-    out.confirm(force, "failed jobs", count)?.then(|| manage::forget_failed(project, store, filter, search)).transpose()
+    if !out.confirm(force, "failed jobs", count)? {
+        return Ok(None);
+    }
+    out.note_change();
+    manage::forget_failed(project, store, filter, search).map(Some)
 }
 
 impl Forget {
@@ -239,26 +268,22 @@ impl Forget {
             "say which jobs to forget: give uuids or a filter such as --job; `queue:flush` deletes all"
         );
         let store = Store::open(project, None, Access::Write)?;
-        let (mut deleted, mut exit) = (0, Exit::Success);
+        if !are_all_known(project, &store, &filter, &self.uuids)? {
+            return out.json.then(|| out.write_json(&json!({"deleted": 0}))).transpose().map(|_| Exit::Failure);
+        }
+        let mut deleted = 0;
         for uuid in self.uuids.iter().map(|uuid| Some(uuid.as_str())).chain(self.uuids.is_empty().then_some(None)) {
-            match (
-                delete(project, &store, &filter, &FailedSearch { uuid, ..FailedSearch::default() }, self.force, out)?,
-                uuid,
-            ) {
-                (None, _) => return Ok(Exit::Failure),
-                (Some(0), Some(uuid)) => exit = unknown(uuid),
-                (Some(count), _) => deleted += count,
-            }
-        }
-        if deleted > 0 || exit == Exit::Success || out.json {
-            let sentence = if deleted == 1 {
-                "Failed job deleted successfully.".into()
-            } else {
-                format!("{deleted} failed jobs deleted.")
+            let search = FailedSearch { uuid, ..FailedSearch::default() };
+            let Some(count) = delete(project, &store, &filter, &search, self.force, out)? else {
+                return Ok(Exit::Failure);
             };
-            out.outcome(sentence, &json!({"deleted": deleted}))?;
+            deleted += count;
         }
-        Ok(exit)
+        let sentence = match deleted {
+            1 => "Failed job deleted successfully.".into(),
+            _ => format!("{deleted} failed jobs deleted."),
+        };
+        out.outcome(sentence, &json!({"deleted": deleted})).map(|()| Exit::Success)
     }
 }
 

@@ -56,7 +56,7 @@ impl History {
     }
 }
 
-fn write_attempt(PastAttempt { connection, queue, attempt }: &PastAttempt, out: &mut Console) -> Result<()> {
+fn write_attempt(PastAttempt { connection, queue, ended_at, attempt }: &PastAttempt, out: &mut Console) -> Result<()> {
     let word = match attempt.outcome {
         Ending::Done => style("DONE").green(),
         Ending::Discarded => style("DISCARDED").yellow(),
@@ -68,7 +68,7 @@ fn write_attempt(PastAttempt { connection, queue, attempt }: &PastAttempt, out: 
     };
     let mut took = String::new();
     push_run_time(&mut took, Duration::try_from_secs_f64(attempt.duration_ms / 1000.0).unwrap_or_default());
-    let heading = format!("{} {}", clock::local_datetime(attempt.ended_at_ms / 1000), attempt.job);
+    let heading = format!("{} {}", clock::local_datetime(*ended_at), attempt.job);
     out.detail(&heading, format!("{} {}", style(took).dim(), word.bold()))?;
 
     let wait = clock::span(attempt.wait_seconds);

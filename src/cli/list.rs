@@ -50,7 +50,8 @@ impl List {
             if out.json {
                 out.json_item(&json!({
                     "id": job.id, "uuid": uuid, "connection": store.connection.name, "queue": job.queue, "job": name, "state": state,
-                    "attempts": job.attempts, "available_at": job.available_at, "created_at": job.created_at,
+                    "attempts": job.attempts,
+                    "available_at": clock::rfc3339(job.available_at), "created_at": clock::rfc3339(job.created_at),
                 }))?;
             } else {
                 let status = match state {
@@ -98,6 +99,7 @@ impl Clear {
         if !out.confirm(self.force, &format!("jobs from the [{queue}] queue"), count)? {
             return Ok(Exit::Failure);
         }
+        out.note_change();
         let (cleared, running) = manage::clear(project, &store, &filter)?;
         if running > 0 {
             tracing::info!(

@@ -20,8 +20,10 @@ impl Migrate {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let (mut indexes, mut switched, mut locations) =
             (Vec::new(), Vec::new(), vec![project.main_database()?.location]);
+        project.connection_names().into_iter().try_for_each(|name| project.connection(Some(name)).map(drop))?;
         for name in project.connection_names() {
             let store = Store::open(project, Some(name), Access::Create)?;
+            out.note_change();
             indexes.extend(store.queue.add_indexes()?);
             locations.push(store.connection.location);
         }

@@ -1,12 +1,11 @@
 //! A bare `claimtag`: the commands by group.
 
-use super::{Console, Exit, described};
+use super::{Console, Exit};
 use anyhow::Result;
 use console::style;
 use std::io::Write;
 
-pub fn run(out: &mut Console) -> Result<Exit> {
-    let cli = described();
+pub fn run(cli: &clap::Command, out: &mut Console) -> Result<Exit> {
     let mut commands: Vec<_> = cli
         .get_subcommands()
         .filter(|command| command.get_name() != "help")

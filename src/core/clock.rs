@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, SecondsFormat, TimeZone, Utc};
+use serde::{Serialize, Serializer};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Whole seconds since 1970, the unit of Laravel's tables.
@@ -22,9 +23,7 @@ pub fn now() -> Seconds {
 
 /// Time on a clock that never jumps and that every process of this machine shares.
 pub fn monotonic() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it only writes to `time`. rustix would first parse the vDSO, which libc has done already.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
@@ -69,6 +68,26 @@ pub fn datetime_in(time: Seconds, zone: &str) -> String {
     utc(time + offset.map_or(0, |offset| offset.seconds().into())).format(DATETIME).to_string()
 }
 
+/// `2026-07-04T15:50:05+02:00`, in this machine's zone. JSON has its times in this form.
+pub fn rfc3339(time: Seconds) -> String {
+    utc(time).with_timezone(&Local).to_rfc3339_opts(SecondsFormat::Secs, false)
+}
+
+/// For `#[serde(serialize_with)]`, on a time or an optional one.
+pub fn as_rfc3339<S: Serializer>(time: &(impl Copy + Into<Option<Seconds>>), to: S) -> Result<S::Ok, S::Error> {
+    (*time).into().map(rfc3339).serialize(to)
+}
+
+/// A column's date and time, which is in `zone` unless it has an offset, as `spell` has it. Other text stays as it is.
+pub fn respell(text: &str, zone: &str, spell: fn(Seconds) -> String) -> String {
+    let with_offset = text.parse::<jiff::Timestamp>().ok().map(|time| time.as_second());
+    let in_zone = || {
+        let zone = named_zone(zone).or_else(|| named_zone("UTC"))?;
+        Some(text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(zone).ok()?.timestamp().as_second())
+    };
+    with_offset.or_else(in_zone).map_or_else(|| text.into(), spell)
+}
+
 /// The present as artisan's `--json` prints it.
 pub fn timestamp_now() -> String {
     Utc::now().to_rfc3339_opts(SecondsFormat::Micros, false)
@@ -108,6 +127,15 @@ mod tests {
         for bad in ["-1", "soon", "", "inf", "11years"] {
             assert!(parse_duration(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_stored_time_is_in_the_given_zone_unless_it_has_an_offset() {
+        let seconds = |text| respell(text, "Europe/Berlin", |time| time.to_string());
+        for text in ["1970-01-01 01:01:00", "1970-01-01 00:01:00+00", "1970-01-01T00:01:00.5Z"] {
+            assert_eq!(seconds(text), "60", "{text}");
+        }
+        assert_eq!(seconds("yesterday"), "yesterday");
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use super::actions::Action;
 use super::query::{Invalid, Query};
 use super::{job, listings};
+use crate::core::clock;
 use crate::core::db::Access;
 use crate::core::manage::{self, SeenWaits};
 use crate::core::project::Project;
@@ -60,7 +61,7 @@ impl<'p> Api<'p> {
         let store = &open_store(project, query, Access::Read)?;
         let mut answer = match name {
             "overview" => self.overview(project, store)?,
-            "workers" => json!({"items": manage::report_workers(store)?}),
+            "workers" => listings::workers(store)?,
             "jobs" => listings::jobs(project, store, query)?,
             "failed" => listings::failed(project, store, query)?,
             "causes" => listings::causes(project, store, query)?,
@@ -70,7 +71,7 @@ impl<'p> Api<'p> {
             _ => return Ok(None),
         };
         // The browser's clock may be another machine's.
-        answer["now"] = store.queue.now().into();
+        answer["now"] = clock::rfc3339(store.queue.now()).into();
         Ok(Some(answer))
     }
 
@@ -85,7 +86,7 @@ impl<'p> Api<'p> {
         if overview.good_until.is_none_or(|until| began >= until) {
             let queues = manage::report_queues(project, store, &[])?;
             overview.counted = json!({
-                "counted_at": store.queue.now(), "all_paused": manage::are_all_paused(store)?,
+                "counted_at": clock::rfc3339(store.queue.now()), "all_paused": manage::are_all_paused(store)?,
                 "trend": overview.waits.trend(store, &queues)?, "queues": queues,
             });
             overview.good_until = Some(began + began.elapsed() * REUSE);

@@ -1,6 +1,7 @@
 //! One job, wherever it is now, with the inspector's view of its payload.
 
 use super::query::Query;
+use crate::core::clock;
 use crate::core::db::Access;
 use crate::core::dispatch::wait;
 use crate::core::manage::{Inspector, State, TagReport, job_name};
@@ -17,11 +18,11 @@ const LARGEST_SHOWN: usize = 1 << 20;
 pub fn describe(project: &Rc<Project>, store: &Store, query: &Query) -> Result<Value> {
     let uuid = query.require("uuid")?;
     let (mut answer, payload) = if let Some(job) = store.books.failed.find(uuid)? {
-        let failed_at = format!("{} {}", job.failed_at, project.timezone());
+        let failed_at = clock::respell(&job.failed_at, project.timezone(), clock::rfc3339);
         (json!({"state": "failed", "queue": job.queue, "failed_at": failed_at, "error": job.error}), job.payload)
     } else if let Some(job) = find_waiting(store, uuid, query.number("id")?)? {
         let state = State::of(&job, store, store.queue.now());
-        (json!({"state": state, "queue": job.queue, "available_at": job.available_at}), job.payload)
+        (json!({"state": state, "queue": job.queue, "available_at": clock::rfc3339(job.available_at)}), job.payload)
     } else {
         return Ok(json!({"state": "gone"}));
     };

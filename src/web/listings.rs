@@ -1,6 +1,7 @@
 //! The first so many of each kind of thing.
 
 use super::query::Query;
+use crate::core::clock;
 use crate::core::manage::{self, BatchView, State, job_name};
 use crate::core::project::Project;
 use crate::core::queue::Store;
@@ -40,7 +41,8 @@ pub fn jobs(project: &Project, store: &Store, query: &Query) -> Result<Value> {
     manage::each_waiting(project, store, &query.filter(), |job, envelope| {
         page.add(json!({
             "id": job.id, "uuid": job.uuid(envelope.as_ref()), "queue": job.queue, "job": job_name(envelope.as_ref()),
-            "state": State::of(&job, store, now), "attempts": job.attempts, "available_at": job.available_at,
+            "state": State::of(&job, store, now), "attempts": job.attempts,
+            "available_at": clock::rfc3339(job.available_at),
         }))
     })?;
     Ok(json!(page))
@@ -52,12 +54,11 @@ pub fn failed(project: &Project, store: &Store, query: &Query) -> Result<Value> 
     manage::each_failed(project, store, &query.filter(), &search, |job| {
         page.add(json!({
             "uuid": job.uuid, "queue": job.queue, "job": manage::failed_name(&job),
-            "failed_at": job.failed_at, "error": manage::summary(&job.error),
+            "failed_at": clock::respell(&job.failed_at, project.timezone(), clock::rfc3339),
+            "error": manage::summary(&job.error),
         }))
     })?;
-    let mut answer = json!(page);
-    answer["zone"] = project.timezone().into();
-    Ok(answer)
+    Ok(json!(page))
 }
 
 pub fn causes(project: &Project, store: &Store, query: &Query) -> Result<Value> {
@@ -86,4 +87,14 @@ pub fn batches(store: &Store, query: &Query) -> Result<Value> {
     let mut page = Page::new(query)?;
     store.books.batches.each(Some(page.limit as u64 + 1), |batch| page.add(BatchView::of(&batch)))?;
     Ok(json!(page))
+}
+
+pub fn workers(store: &Store) -> Result<Value> {
+    let describe = |worker: manage::WorkerReport| {
+        let mut item = json!(worker);
+        item["started_at"] = clock::rfc3339(worker.record.started_at).into();
+        item["seen_at"] = clock::rfc3339(worker.record.seen_at).into();
+        item
+    };
+    Ok(json!({"items": manage::report_workers(store)?.into_iter().map(describe).collect::<Vec<_>>()}))
 }

@@ -73,7 +73,7 @@ fn it_reads_an_app_that_never_ran_our_worker_and_writes_nothing() {
     let before = std::fs::read(site.path(&site.url)).unwrap();
 
     let dashboard = site.dashboard("");
-    PAGES.iter().for_each(|page| assert!(dashboard.get(page)["now"].is_i64()));
+    PAGES.iter().for_each(|page| assert!(dashboard.get(page)["now"].as_str().is_some_and(|now| now.contains('T'))));
     assert!(dashboard.get("overview")["trend"]["errors"].as_array().unwrap().contains(&json!(1)));
     assert!(dashboard.get("job?uuid=u")["unreadable"].is_string());
     assert_eq!(site.list("queue:monitor default")[0]["failed"], 1);

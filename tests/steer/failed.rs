@@ -37,6 +37,7 @@ fn failures_are_filtered_grouped_and_retried(site: &Site) {
     site.run("queue:failed nothing").exits(1);
     site.run("queue:retry").exits(2).says(&["say which"]);
     site.run(&format!("queue:retry nothing {uuid}")).exits(1);
+    site.ok(&format!("queue:retry {uuid}"));
     site.ok("queue:retry --queue other");
     let waiting = site.waiting();
     assert_eq!((&waiting[0]["uuid"], &waiting[0]["attempts"]), (&uuid.into(), &0.into()));

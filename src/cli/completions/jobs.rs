@@ -1,6 +1,5 @@
 //! What only the project can complete: the names of jobs and of their arguments.
 
-use crate::cli::described;
 use crate::core::project::{Catalog, Project, names};
 use anyhow::Result;
 use std::path::Path;
@@ -16,10 +15,9 @@ pub fn names(project: &Project) -> Vec<String> {
 }
 
 /// What the last of these words, which start with the program, can become. For `--job=` it is the value alone.
-pub fn fitting(line: &[String]) -> Result<Vec<String>> {
+pub fn fitting(cli: &clap::Command, line: &[String]) -> Result<Vec<String>> {
     let [_, before @ .., current] = line else { return Ok(Vec::new()) };
-    let cli = described();
-    let (mut command, mut directory, mut open_flag, mut call) = (&cli, None, None, Vec::new());
+    let (mut command, mut directory, mut open_flag, mut call) = (cli, None, None, Vec::new());
     for word in before {
         let is_named = |flag: &&clap::Arg| {
             flag.get_long().is_some_and(|long| word.strip_prefix("--") == Some(long))

@@ -1,20 +1,20 @@
 //! One man page, with each command as a section.
 
-use crate::cli::described;
 use anyhow::Result;
 use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use std::io::Write;
 
-const EXIT_STATUS: &str = "0 on success; 1 if a job failed for good or a check found a problem; 2 on any other error.";
+const EXIT_STATUS: &str = "0 on success; 1 if a job failed for good, a check found a problem or a command stopped partway; \
+    2 on an error that changed nothing.";
 
-pub fn page() -> Result<String> {
-    let (cli, mut page) = (described(), Vec::new());
+pub fn page(cli: &Command) -> Result<String> {
+    let mut page = Vec::new();
     let top = Man::new(cli.clone());
     top.render_title(&mut page)?;
     top.render_name_section(&mut page)?;
-    synopsis(&cli).to_writer(&mut page)?;
+    synopsis(cli).to_writer(&mut page)?;
     top.render_options_section(&mut page)?;
     Roff::new().control("SH", ["EXIT STATUS"]).text([roman(EXIT_STATUS)]).to_writer(&mut page)?;
     for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {

@@ -3,10 +3,10 @@
 mod jobs;
 mod man;
 
-use super::{Console, Exit, described};
+use super::{Console, Exit};
 use crate::core::project::Project;
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::{Args, Command, ValueEnum};
 use clap_complete::Shell;
 use std::io::Write;
 
@@ -35,14 +35,15 @@ enum Target {
 }
 
 impl Completions {
-    pub fn run(self, project: impl FnOnce() -> Result<Project>, out: &mut Console) -> Result<Exit> {
+    pub fn run(self, cli: Command, project: impl FnOnce() -> Result<Project>, out: &mut Console) -> Result<Exit> {
         let text = match self.target {
-            Target::Bash => script(Shell::Bash) + include_str!("jobs.bash"),
-            Target::Zsh => zsh_script(),
-            Target::Fish => script(Shell::Fish) + include_str!("jobs.fish"),
-            Target::Man => man::page()?,
+            Target::Bash => script(&cli, Shell::Bash) + include_str!("jobs.bash"),
+            Target::Zsh => zsh_script(&cli),
+            Target::Fish => script(&cli, Shell::Fish) + include_str!("jobs.fish"),
+            Target::Man => man::page(&cli)?,
             Target::Jobs => {
-                let words = if self.line.is_empty() { jobs::names(&project()?) } else { jobs::fitting(&self.line)? };
+                let words =
+                    if self.line.is_empty() { jobs::names(&project()?) } else { jobs::fitting(&cli, &self.line)? };
                 words.into_iter().map(|word| word + "\n").collect()
             }
         };
@@ -51,20 +52,20 @@ impl Completions {
     }
 }
 
-fn script(shell: Shell) -> String {
+fn script(cli: &Command, shell: Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut described(), "claimtag", &mut script);
+    clap_complete::generate(shell, &mut cli.clone(), "claimtag", &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }
 
-fn zsh_script() -> String {
+fn zsh_script(cli: &Command) -> String {
     let start = "_claimtag() {\n";
-    let script = script(Shell::Zsh).replacen(start, &[start, include_str!("jobs.zsh")].concat(), 1);
+    let script = script(cli, Shell::Zsh).replacen(start, &[start, include_str!("jobs.zsh")].concat(), 1);
     // zsh completes no flag after a list of arguments that has two colons, though we take flags there.
     let script = script.replace("\n'*::", "\n'*:");
     // clap_complete leaves a command's own colon unescaped, where zsh takes it for the start of the description.
     let escape = |script: String, name: &str| {
         script.replace(&format!("\n'{name}:"), &format!("\n'{}:", name.replace(':', r"\:")))
     };
-    described().get_subcommands().map(clap::Command::get_name).fold(script, escape)
+    cli.get_subcommands().map(Command::get_name).fold(script, escape)
 }

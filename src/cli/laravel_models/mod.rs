@@ -85,11 +85,12 @@ impl LaravelModels {
             write!(out, "{}", added.trim_start())?;
             return Ok(Exit::Success);
         } else if !self.dry_run && !added.is_empty() {
+            out.note_change();
             std::fs::write(&path, (before + &added).trim_start())
                 .with_context(|| format!("cannot write {CONFIG_FILE}"))?;
         }
         let (all, missed) = (counted(app.models.len() as u64, "model", "models"), sections.len());
-        out.outcome(
+        out.summary(
             format!("The app has {all}. Wrote to [{CONFIG_FILE}] what convention misses of {missed}."),
             &serde_json::json!({"models": sections}),
         )

@@ -6,8 +6,8 @@ mod scaffold;
 use super::{Console, Exit, inspect};
 use crate::core::project::{CONFIG_FILE, JobFile, Project, names};
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
-use scaffold::{Declared, Scaffold};
+use clap::Args;
+use scaffold::{Declared, Language, Scaffold};
 use std::rc::Rc;
 
 /// Write a job file that runs as it is
@@ -43,14 +43,6 @@ pub struct MakeJob {
     /// Overwrite files that exist
     #[arg(long)]
     force: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Language {
-    Sh,
-    Python,
-    Node,
-    Php,
 }
 
 const STARTER_CONFIG: &str = "# This file marks the project's root. Every key is optional.\n\n# database = \"database.sqlite\"    # or postgres://..., mysql://...\n";
@@ -89,6 +81,7 @@ impl MakeJob {
                 .transpose()
                 .and_then(|_| std::fs::write(&file, text))
                 .with_context(|| format!("cannot write {path}"))?;
+            out.note_change();
         }
         let paths: Vec<_> = files.iter().chain(&config).map(|(path, _)| path.as_str()).collect();
         let also = if paths.len() > 1 { format!(" Also wrote [{}].", paths[1..].join("], [")) } else { String::new() };

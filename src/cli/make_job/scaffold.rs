@@ -1,8 +1,15 @@
 //! The text of a new job file and of its handler.
 
-use super::Language;
 use crate::core::project::{JobFile, names};
 use toml::Value;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Language {
+    Sh,
+    Python,
+    Node,
+    Php,
+}
 
 #[derive(Default)]
 pub struct Scaffold {

@@ -1,5 +1,6 @@
 //! `queue:monitor`.
 
+mod checked;
 mod prometheus;
 mod webhook;
 
@@ -10,9 +11,9 @@ use crate::core::manage::{self, QueueReport};
 use crate::core::project::Project;
 use crate::core::queue::Store;
 use anyhow::Result;
+use checked::Checked;
 use clap::Args;
 use console::style;
-use serde::Serialize;
 use std::io::Write;
 use std::time::Duration;
 use webhook::Webhook;
@@ -41,14 +42,6 @@ pub struct Monitor {
     /// Print metrics for Prometheus
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
-}
-
-#[derive(Serialize)]
-struct Checked {
-    #[serde(flatten)]
-    report: QueueReport,
-    status: &'static str,
-    alerts: Vec<String>,
 }
 
 impl Monitor {

@@ -1,6 +1,6 @@
 //! Prometheus's text format.
 
-use super::Checked;
+use super::checked::Checked;
 use crate::cli::console::clean;
 use std::io::{Result, Write};
 

@@ -24,8 +24,11 @@ pub struct BatchView<'b> {
     pending: i64,
     failed: i64,
     allow_failures: bool,
+    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
     created_at: Seconds,
+    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
     cancelled_at: Option<Seconds>,
+    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
     finished_at: Option<Seconds>,
 }
 

@@ -1,6 +1,7 @@
 //! Failed jobs: listing, grouping, retrying and forgetting them. None of it needs their rows.
 
 use super::{Filter, Reader, job_name};
+use crate::core::clock;
 use crate::core::db::Access;
 use crate::core::dispatch::advance_batch;
 use crate::core::payload::{Envelope, renew_retry_until};
@@ -214,7 +215,7 @@ pub fn group_newest_failed(
             job: name.clone(),
             cause: cause.clone(),
             id: job.uuid,
-            failed_at: job.failed_at,
+            failed_at: clock::respell(&job.failed_at, project.timezone(), clock::rfc3339),
             ids: (job.id, job.id),
         });
         (group.count, group.ids.0) = (group.count + 1, job.id);

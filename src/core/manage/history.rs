@@ -47,6 +47,8 @@ pub struct Attempt {
 pub struct PastAttempt {
     pub connection: Name,
     pub queue: Name,
+    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
+    pub ended_at: Seconds,
     #[serde(flatten)]
     pub attempt: Attempt,
 }
@@ -107,7 +109,10 @@ pub fn each_attempt(
         for attempt in candidates.filter_map(|line| serde_json::from_str(line).ok()).filter(|it| sieve.passes(it)) {
             met += 1;
             let (connection, queue) = (sheet.connection.clone(), sheet.queue.clone());
-            held.insert((attempt.ended_at_ms, -met), PastAttempt { connection, queue, attempt });
+            held.insert(
+                (attempt.ended_at_ms, -met),
+                PastAttempt { connection, queue, ended_at: attempt.ended_at_ms / 1000, attempt },
+            );
         }
         Ok(true)
     })?;

@@ -13,6 +13,7 @@ const STEPS: usize = 60;
 /// Each list has a figure per step, oldest first.
 #[derive(Debug, Serialize)]
 pub struct Trend {
+    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
     pub start: Seconds,
     pub step: Seconds,
     pub wait: Vec<Seconds>,

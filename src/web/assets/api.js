@@ -4,7 +4,7 @@
 /** @typedef {{name: string, connections: string[], read_only: boolean}} Site */
 /**
  * @template Item
- * @typedef {{items: Item[], has_more: boolean, now: number}} Listing
+ * @typedef {{items: Item[], has_more: boolean, now: string}} Listing
  */
 
 /** @type {Site} */

@@ -5,7 +5,7 @@ import { element } from "./dom.js";
 import { ago, number } from "./format.js";
 import { badge, empty, more, small, table, tone } from "./parts.js";
 
-/** @typedef {{id: string, name: string, status: string, total: number, pending: number, failed: number, created_at: number}} Batch */
+/** @typedef {{id: string, name: string, status: string, total: number, pending: number, failed: number, created_at: string}} Batch */
 
 /** @param {Batch} batch */
 function progress({ total, pending, status }) {

@@ -18,14 +18,14 @@ const LOWEST_BAR = 3;
  */
 
 /**
- * @param {{start: number, step: number}} time
+ * @param {{start: string, step: number}} time
  * @param {Chart} chart
  */
 export function chart({ start, step }, { title, figure, caption, tone, values, format }) {
   const peak = Math.max(...values);
   const bars = values.map((value, index) => {
     const height = value && Math.max(LOWEST_BAR, (value / peak) * HEIGHT);
-    const time = new Date((start + index * step) * 1000).toLocaleTimeString();
+    const time = new Date(Date.parse(start) + index * step * 1000).toLocaleTimeString();
     const hint = element("title", {}, `${time}: ${format(value)}`);
     return element("rect", { x: index + 0.1, y: HEIGHT - height, width: 0.8, height }, hint);
   });

@@ -1,7 +1,7 @@
 // Failed jobs, by cause and one by one.
 
 import { ask } from "./api.js";
-import { counted, number, shortName } from "./format.js";
+import { counted, localTime, number, shortName } from "./format.js";
 import { actions, button, empty, heading, jobLink, link, more, noMatch, note, small, table } from "./parts.js";
 
 /** @import { Listing, Params } from "./api.js" */
@@ -45,7 +45,7 @@ async function causes(params) {
     table(listing.items, [
       ["Cause", (it) => [link(it.cause || "(no message)", "failures", members(it, params)), small(shortName(it.class))], "wide"],
       ["Jobs", (it) => number(it.count), "number"],
-      ["Latest", (it) => it.failed_at],
+      ["Latest", (it) => localTime(it.failed_at)],
       ["", (it) => groupButtons(it, params)],
     ]),
     newest !== null && note(`Only the newest ${number(newest)} are grouped. `, link("Group all", "failures", { ...params, all: "1" })),
@@ -55,7 +55,7 @@ async function causes(params) {
 
 /** @param {Params} params */
 export async function failures(params) {
-  /** @type {Listing<Failure> & {zone: string}} */
+  /** @type {Listing<Failure>} */
   const listing = await ask("failed", params);
   const back = params.class && link("All causes", "failures");
   if (!listing.items.length) {
@@ -67,7 +67,7 @@ export async function failures(params) {
     table(listing.items, [
       ["Job", (it) => [jobLink(it), small(it.error)], "wide"],
       ["Queue", (it) => it.queue],
-      [`Failed at (${listing.zone})`, (it) => it.failed_at],
+      ["Failed at", (it) => localTime(it.failed_at)],
       ["", failureButtons],
     ]),
     more(listing, "claimtag queue:failed"),

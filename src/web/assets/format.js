@@ -31,11 +31,29 @@ export function duration(milliseconds) {
 }
 
 /**
- * @param {number} time
- * @param {number} now
+ * The seconds from one RFC 3339 time to another.
+ * @param {string} from
+ * @param {string} to
+ */
+export function between(from, to) {
+  return (Date.parse(to) - Date.parse(from)) / 1000;
+}
+
+/**
+ * @param {string} time
+ * @param {string} now
  */
 export function ago(time, now) {
-  return now - time < 2 ? "just now" : `${span(now - time)} ago`;
+  return between(time, now) < 2 ? "just now" : `${span(between(time, now))} ago`;
+}
+
+/**
+ * `2026-07-04 15:50:05` in the browser's zone.
+ * @param {string} time
+ */
+export function localTime(time) {
+  // Swedish writes it that way.
+  return Number.isNaN(Date.parse(time)) ? time : new Date(time).toLocaleString("sv");
 }
 
 /** @param {string} name */

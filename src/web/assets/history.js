@@ -11,7 +11,7 @@ import { badge, empty, jobLink, more, noMatch, note, small, table } from "./part
  * @property {string} queue
  * @property {number} attempt
  * @property {string} outcome
- * @property {number} ended_at_ms
+ * @property {string} ended_at
  * @property {number} wait_seconds
  * @property {number} duration_ms
  * @property {string | null} error
@@ -38,7 +38,7 @@ export function attemptTable({ items, now }, [label, name]) {
     ["Took", (it) => duration(it.duration_ms), "number"],
     ["Rows", models],
     ["Queue", (it) => it.queue],
-    ["Ended", (it) => ago(it.ended_at_ms / 1000, now)],
+    ["Ended", (it) => ago(it.ended_at, now)],
   ]);
 }
 

@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { element } from "./dom.js";
 import { failureButtons } from "./failures.js";
-import { number, span } from "./format.js";
+import { localTime, number, span } from "./format.js";
 import { attemptTable } from "./history.js";
 import { waiting } from "./jobs.js";
 import { badge, empty, heading, note, table } from "./parts.js";
@@ -27,10 +27,10 @@ import { badge, empty, heading, note, table } from "./parts.js";
 /**
  * @typedef {object} Job
  * @property {string} state
- * @property {number} now
+ * @property {string} now
  * @property {string} [job]
  * @property {string} [queue]
- * @property {number} [available_at]
+ * @property {string} [available_at]
  * @property {string} [failed_at]
  * @property {string} [error]
  * @property {Payload} [payload]
@@ -89,7 +89,7 @@ export async function job(params) {
       State: element("span", { id: "state" }, badge(isGone ? endedAs : found.state)),
       Wait: waiting(found, found.now),
       Queue: found.queue ?? last.queue,
-      "Failed at": found.failed_at,
+      "Failed at": found.failed_at && localTime(found.failed_at),
       Tries: payload && String(payload.tries || "unlimited"),
       Backoff: payload?.backoff.map(span).join(", "),
       Timeout: payload?.timeout ? span(payload.timeout) : null,

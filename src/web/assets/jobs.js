@@ -1,18 +1,18 @@
 // The jobs that are waiting or running.
 
 import { ask } from "./api.js";
-import { number, span } from "./format.js";
+import { between, number, span } from "./format.js";
 import { badge, empty, jobLink, more, noMatch, small, table } from "./parts.js";
 
-/** @typedef {{id: number, uuid: string, job: string, queue: string, state: string, attempts: number, available_at: number}} Job */
+/** @typedef {{id: number, uuid: string, job: string, queue: string, state: string, attempts: number, available_at: string}} Job */
 
 /**
- * @param {{state: string, available_at?: number}} job
- * @param {number} now
+ * @param {{state: string, available_at?: string}} job
+ * @param {string} now
  */
-export function waiting({ state, available_at = 0 }, now) {
-  if (state === "delayed") return `due in ${span(available_at - now)}`;
-  return state === "ready" && span(now - available_at);
+export function waiting({ state, available_at = "" }, now) {
+  if (state === "delayed") return `due in ${span(between(now, available_at))}`;
+  return state === "ready" && span(between(available_at, now));
 }
 
 /** @param {import("./api.js").Params} params */

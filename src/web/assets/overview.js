@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { element } from "./dom.js";
-import { ago, counted, number, span } from "./format.js";
+import { ago, between, counted, number, span } from "./format.js";
 import { actions, badge, button, heading, link, note, table } from "./parts.js";
 
 /**
@@ -20,7 +20,7 @@ import { actions, badge, button, heading, link, note, table } from "./parts.js";
  * @property {boolean} paused
  * @property {number} workers
  */
-/** @typedef {{start: number, step: number, wait: number[], finished: number[], errors: number[]}} Trend */
+/** @typedef {{start: string, step: number, wait: number[], finished: number[], errors: number[]}} Trend */
 
 /** @param {number[]} values */
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -75,7 +75,7 @@ function pauseButton(isPaused, suffix, target) {
 }
 
 export async function overview() {
-  /** @type {{queues: Queue[], trend: Trend, all_paused: boolean, counted_at: number, now: number}} */
+  /** @type {{queues: Queue[], trend: Trend, all_paused: boolean, counted_at: string, now: string}} */
   const { queues, trend, all_paused, counted_at, now } = await ask("overview");
   const unserved = queues.filter((it) => it.pending && !it.workers);
   const isUnused = queues.every((it) => !it.size && !it.failed && !it.per_minute);
@@ -100,6 +100,6 @@ export async function overview() {
         `No claimtag worker serves ${counted(unserved.length, "queue")} with ready jobs. Unless artisan does, start one: `,
         element("code", {}, "claimtag queue:work --queue='*'"),
       ),
-    now - counted_at > 2 && note(`Counted ${ago(counted_at, now)}. Long queues are counted less often, to spare the workers.`),
+    between(counted_at, now) > 2 && note(`Counted ${ago(counted_at, now)}. Long queues are counted less often, to spare the workers.`),
   ];
 }

@@ -12,8 +12,8 @@ import { badge, empty, small, table } from "./parts.js";
  * @property {string} queues
  * @property {number} slots
  * @property {unknown[]} jobs
- * @property {number} started_at
- * @property {number} seen_at
+ * @property {string} started_at
+ * @property {string} seen_at
  * @property {boolean} is_gone
  */
 
@@ -24,7 +24,7 @@ function state({ is_gone, jobs }) {
 }
 
 export async function workers() {
-  /** @type {{items: Worker[], now: number}} */
+  /** @type {{items: Worker[], now: string}} */
   const { items, now } = await ask("workers");
   if (!items.length) {
     return [empty("No claimtag worker is running", "Artisan’s workers leave no record, so they are not listed.", "claimtag queue:work")];

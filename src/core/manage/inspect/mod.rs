@@ -41,6 +41,7 @@ pub struct Inspection {
     pub tries: u32,
     pub backoff: Vec<Seconds>,
     pub timeout: Option<f64>,
+    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
     pub retry_until: Option<Seconds>,
     /// Where the command names one.
     pub queue: Option<Name>,
