@@ -76,7 +76,7 @@ fn the_wal_starts_over_among_readers_that_overlap() {
         reader.execute_batch(restart).unwrap();
         reader.query_row("select count(*) from pad", [], |_| Ok(())).unwrap();
         longest = longest.max(wal_length(&site));
-        std::thread::sleep(std::time::Duration::from_millis(1));
+        std::thread::sleep(std::time::Duration::from_millis(10));
         if worker.child.try_wait().unwrap().is_some() {
             break;
         }

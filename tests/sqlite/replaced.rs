@@ -69,9 +69,9 @@ fn a_restored_copy_does_not_get_the_old_wal() {
         let saved = site.job("Job", "run = 'true'").dispatch("Job --queue other --database copy.sqlite");
         let mut worker = Some(under_a_frozen_worker(&site).0);
         rename(&site, "copy.sqlite", "queue.sqlite");
-        worker.take_if(|_| is_worker_first).map(thaw_and_stop);
+        worker.take_if(|_| is_worker_first).into_iter().for_each(thaw_and_stop);
         let later = site.dispatch("Job --queue other");
-        worker.map(thaw_and_stop);
+        worker.into_iter().for_each(thaw_and_stop);
         assert_eq!(uuids(&site, "queue.sqlite"), [saved, later]);
     }
 }
