@@ -32,7 +32,7 @@ check_javascript() (
     rm -f "$folder"/*.js "$folder"/*.mjs
     cp "$@" "$folder"
     cd "$folder"
-    npm install --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel=error
+    npm install --engine-strict --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel=error
     node_modules/.bin/eslint --max-warnings 0
     node_modules/.bin/tsc --checkJs --noEmit
 )

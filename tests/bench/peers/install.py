@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from harness import debian
 from harness.bench import PROGRAMS
+from harness.errors import BenchError
 from harness.process import Command, output
 
 
@@ -30,12 +30,10 @@ def _run_installer(command: Command, folder: Path) -> None:
 
 
 def _npm_install(folder: Path) -> None:
-    npm = debian.program("npm", "npm")
-    install = ["install", "--omit=dev", "--no-package-lock", "--no-audit", "--no-fund"]
-    prefix = Path(output(["node", "--print", "process.execPath"])).parents[1]
-    # Where better-sqlite3 has to be compiled, Node's own headers spare it a download.
-    headers = ["env", f"npm_config_nodedir={prefix}"] if (prefix / "include/node/node.h").exists() else []
-    _run_installer([*headers, npm, *install], folder)
+    if not shutil.which("npm"):
+        raise BenchError("install Node.js 26 or later, with npm")
+    flags = ["--engine-strict", "--omit=dev", "--no-package-lock", "--no-audit", "--no-fund"]
+    _run_installer(["npm", "install", *flags], folder)
 
 
 def _pip_install(folder: Path) -> None:
