@@ -3,7 +3,9 @@
 #[path = "../site/mod.rs"]
 mod site;
 
+mod fuzz;
 mod limits;
+mod memory;
 mod properties;
 mod recorded;
 mod restored;

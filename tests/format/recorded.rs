@@ -65,7 +65,7 @@ impl Tree {
             Value::Ref { variable, slot } => {
                 json!({"type": "ref", "kind": if *variable { "R" } else { "r" }, "to": self.slots[slot - 1]})
             }
-            Value::Custom { class, .. } => panic!("the notation has no node for {class}"),
+            Value::Custom { .. } | Value::Packed(_) => panic!("the notation has no node for {value:?}"),
         }
     }
 }

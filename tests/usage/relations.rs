@@ -35,6 +35,11 @@ fn blog(site: &Site) -> &Site {
         ("coupons", "code varchar(40) primary key, percent integer", "('007', 7), ('7', 70), ('01kwq32yhg5v8m', 1)"),
     ];
     for (table, columns, rows) in tables {
+        let columns = if site.kind == "sqlite" {
+            &columns.replace("integer primary key", "integer primary key autoincrement")
+        } else {
+            columns
+        };
         site.sql(&format!("create table {table} ({columns})")).sql(&format!("insert into {table} values {rows}"));
     }
     site
@@ -99,7 +104,7 @@ fn a_collection_keeps_its_order_and_duplicates(site: &Site) {
 
 fn a_hundred_thousand_ids_are_one_query(site: &Site) {
     let ids: Vec<_> = (1..=100_000).rev().collect();
-    site.sql("create table things (id integer primary key)");
+    site.sql("create table things (id integer primary key)").set("models.Thing.identity = false");
     for chunk in ids.chunks(20_000) {
         let rows: Vec<_> = chunk.iter().map(|id| format!("({id})")).collect();
         site.sql(&format!("insert into things values {}", rows.join(",")));

@@ -9,7 +9,8 @@ use std::process::Command;
 fn an_outage_of_the_rows_database_is_not_a_missing_row() {
     let site = Site::new("sqlite");
     let rows = rusqlite::Connection::open(site.path("rows.sqlite")).unwrap();
-    rows.execute_batch("create table orders (id integer primary key); insert into orders values (1)").unwrap();
+    rows.execute_batch("create table orders (id integer primary key autoincrement); insert into orders values (1)")
+        .unwrap();
     site.set("[databases]\nrows = 'rows.sqlite'\n[models.Order]\ndatabase = 'rows'");
     site.job(
         "Ship",
@@ -137,7 +138,8 @@ fn it_all_works_behind_pgbouncer() {
 fn jobs_left_on_sqlite_run_after_the_move_to_a_server() {
     let site = Site::new("postgres");
     let old = rusqlite::Connection::open(site.path("old.sqlite")).unwrap();
-    old.execute_batch("create table orders (id integer primary key); insert into orders values (3)").unwrap();
+    old.execute_batch("create table orders (id integer primary key autoincrement); insert into orders values (3)")
+        .unwrap();
     site.with_orders().job("Show", "run = 'echo $ARG_ORDER_TOTAL'\n[args]\norder = { model = 'Order' }");
     site.dispatch("Show order=3 --database old.sqlite");
     site.set(&format!("[databases]\nsqlite = '{}'\n[connections.old]\nurl = 'old.sqlite'", site.url)).ok("migrate");

@@ -62,6 +62,7 @@ fn bytes_are_bound_as_bytes(site: &Site) {
     let (kind, bytes) = if site.kind == "postgres" { ("bytea", r"'\x00ff10'") } else { ("blob", "x'00ff10'") };
     site.sql(&format!("create table files (id integer primary key, data {kind})"));
     site.sql(&format!("insert into files values (1, {bytes})"));
+    site.set("models.File.identity = false");
     site.job("Copy", "sql = 'insert into files values (2, :file_data)'\nargs.file.model = 'File'");
     site.ok("dispatch Copy file=1 --sync");
     assert_eq!(site.number(&format!("select count(*) from files where data = {bytes}")), 2);

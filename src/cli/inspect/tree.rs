@@ -11,6 +11,8 @@ use std::io::Write;
 
 const MOST_CHILDREN: usize = 40;
 const LONGEST_TEXT: usize = 100;
+/// In bytes of JSON.
+const LARGEST_TREE: usize = 1 << 20;
 const DEEPEST: usize = 12;
 
 struct Node {
@@ -92,6 +94,10 @@ impl Builder<'_> {
     fn node(&self, name: &str, data: &Data, path: &mut Vec<Step>) -> Node {
         let (summary, members): (String, Vec<(Step, &Data)>) = match data {
             Data::Shared(data) => return self.node(name, data, path),
+            Data::Packed(text) if text.len() > LARGEST_TREE && !self.is_whole => {
+                (format!("{text:.LONGEST_TEXT$}... ({} bytes)", text.len()), Vec::new())
+            }
+            Data::Packed(_) => return self.node(name, &data.unpack(), path),
             Data::Tag(tag) => return self.tag(name, tag, path),
             Data::List(_) | Data::Map(_) if let Some(case) = data.get("@case") => (
                 format!("{}::{}", data.get("@class").unwrap_or(case).to_plain_text(), case.to_plain_text()),

@@ -72,7 +72,7 @@ fn settings(inspection: &Inspection) -> Vec<(&'static str, Value)> {
 fn kind(name: &str, data: &Data, notes: &mut Vec<String>) -> Vec<(String, Value)> {
     let scalar = |name: &str| vec![("type".into(), name.into())];
     match data {
-        Data::Text(_) | Data::Binary(_) => scalar("string"),
+        Data::Text(_) | Data::Binary(_) | Data::Bytes(_) => scalar("string"),
         Data::Int(_) => scalar("int"),
         Data::Float(_) => scalar("float"),
         Data::Bool(_) => scalar("bool"),

@@ -4,7 +4,9 @@ mod from_payload;
 mod scaffold;
 
 use super::{Console, Exit, inspect};
-use crate::core::project::{CONFIG_FILE, JobFile, Project, names};
+use crate::core::db::Access;
+use crate::core::model::Models;
+use crate::core::project::{Argument, CONFIG_FILE, JobFile, Project, names};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use scaffold::{Declared, Language, Scaffold};
@@ -73,6 +75,12 @@ impl MakeJob {
         if let Some((path, _)) = files.iter().find(|(path, _)| !self.force && project.root.join(path).exists()) {
             bail!("{path} already exists: add --force to overwrite it");
         }
+        // A model's table need not exist yet.
+        let models = Models::new(project.clone(), Access::Read);
+        let tagged = job.args.iter().filter_map(Argument::as_model).filter_map(|it| models.model(&it.model, None).ok());
+        scaffold.notes.extend(
+            tagged.filter_map(|model| model.identity().err()).map(|error| format!("Before you dispatch it: {error:#}")),
+        );
         let config = (!project.is_marked).then(|| (CONFIG_FILE.to_owned(), STARTER_CONFIG.to_owned()));
         for (path, text) in files.iter().chain(&config) {
             let file = project.root.join(path);

@@ -21,6 +21,8 @@ pub enum ColumnKind {
     Integer,
     /// A native UUID, which the engine refuses to compare with other text.
     Uuid,
+    /// Bytes, on a server. SQLite keeps them in any column.
+    Binary,
     /// A SQLite column of no type, in which the number 7 and the text `7` differ.
     Untyped,
     Other,

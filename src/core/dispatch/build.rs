@@ -4,10 +4,10 @@ use super::values::{Value as Resolved, Values};
 use super::{Call, Plan, locks};
 use crate::core::clock::{self, Seconds};
 use crate::core::payload::php::{ArrayKey, Object, Value};
-use crate::core::payload::{Context, Data, Draft, Extras, Keys, Lock, Name};
+use crate::core::payload::{Context, Data, Draft, Extras, Keys, Lock, Name, view};
 use crate::core::project::{Argument, ArgumentKind, Project};
 use crate::core::queue::NewJob;
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 
 pub struct Builder<'b> {
     pub project: &'b Project,
@@ -49,14 +49,18 @@ impl<'b> Builder<'b> {
     pub fn build(&self, uuid: Name, values: &Values, now: Seconds) -> Result<Built> {
         let (plan, job, route) = (self.plan, self.plan.first(), &self.plan.route);
         let (own, mut rest) = values.values.split_at(job.args.len());
-        let (mut command, mut extras) = self.command(&plan.calls[0], own);
+        let (mut command, mut extras) = self.command(&plan.calls[0], own)?;
         extras.line = values.line.filter(|_| self.batch_id.is_some());
         extras.callback_of = self.callback_of.map(Name::new);
 
         let (mut context, mut lock) = (Context::default(), None);
         if let (Some(key), None, false) = (&job.unique, self.callback_of, plan.is_immediate) {
-            let args: Vec<_> =
+            let mut args: Vec<_> =
                 job.args.iter().zip(own).map(|(argument, value)| (argument.name.clone(), value.data.clone())).collect();
+            // A job for a new row is no duplicate of one for the row that had its id.
+            if !extras.identity.is_empty() {
+                args.push(("@identity".into(), Data::text(serde_json::to_string(&extras.identity)?)));
+            }
             // The job's uuid owns the lock, so that a duplicate can say which job is in its way.
             let lock = lock.insert(Lock {
                 key: locks::unique_key(self.project, &job.class, &key.id(&args)?),
@@ -66,7 +70,8 @@ impl<'b> Builder<'b> {
         }
         let mut links = Vec::new();
         for call in &plan.calls[1..] {
-            let (mut link, link_extras) = self.command(call, rest.split_off(..call.job.args.len()).unwrap_or_default());
+            let (mut link, link_extras) =
+                self.command(call, rest.split_off(..call.job.args.len()).unwrap_or_default())?;
             push_text(&mut link, "queue", call.job.queue.as_deref());
             push_delay(
                 &mut link,
@@ -107,17 +112,25 @@ impl<'b> Builder<'b> {
         Ok(Built { job: NewJob::new(queue, draft.to_json()?, now, delay.unwrap_or(0)), uuid, lock })
     }
 
-    fn command<'v>(&'v self, call: &'v Call, values: &'v [Resolved]) -> (Object<'v>, Extras) {
+    fn command<'v>(&'v self, call: &'v Call, values: &'v [Resolved]) -> Result<(Object<'v>, Extras)> {
         let (mut command, mut extras) =
             (Object::new(&call.job.class), Extras { is_awaited: self.plan.is_awaited, ..Extras::default() });
         for (argument, value) in call.job.args.iter().zip(values) {
-            command
-                .properties
-                .push((ArrayKey::property(&argument.name, &argument.visibility), to_php(argument, &value.data)));
+            let (name, php) = (&argument.name, to_php(argument, &value.data));
+            match &value.data {
+                Data::Tag(tag) => extras.identity.extend(tag.witness.clone().map(|witness| (name.clone(), witness))),
+                given @ (Data::Packed(_) | Data::Json(_))
+                    if view(&php).with_context(|| format!("the argument `{name}`"))? != *given =>
+                {
+                    extras.json.insert(name.clone(), given.to_json());
+                }
+                _ => {}
+            }
+            command.properties.push((ArrayKey::property(name, &argument.visibility), php));
             extras.unchanged.extend(value.unchanged.as_deref().map(|hashes| (argument.name.clone(), hashes.clone())));
         }
         push_text(&mut command, "batchId", self.batch_id);
-        (command, extras)
+        Ok((command, extras))
     }
 }
 

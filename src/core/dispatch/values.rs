@@ -2,8 +2,8 @@
 
 use super::source::{CHUNK_LINES, Line, Source};
 use super::{Call, Plan};
-use crate::core::model::{Model, Models, Record, fingerprint};
-use crate::core::payload::{Data, Ids, Key, Name, Tag};
+use crate::core::model::{Identity, Model, Models, Record, Rows, fingerprint};
+use crate::core::payload::{Data, Ids, Key, Name, Tag, Witness};
 use crate::core::project::{Argument, ArgumentKind, ScalarType, Shape, Trashed, names};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
@@ -40,6 +40,7 @@ struct Lookup {
     model: Rc<Model>,
     shape: Shape,
     relations: Vec<Name>,
+    identity: Identity,
 }
 
 impl<'p> Resolver<'p> {
@@ -136,7 +137,11 @@ impl<'p> Resolver<'p> {
                 let lookup =
                     self.lookup(index, call, argument).with_context(|| format!("the argument `{}`", argument.name))?;
                 let unchanged = argument.as_model().map_or(&[][..], |model| &model.unchanged);
-                let rows = self.models.find(&lookup.model, &lookup.shape, unchanged, &wanted)?;
+                let needed = [unchanged, &lookup.identity.columns].concat();
+                let found = wanted.iter().zip(self.models.find(&lookup.model, &lookup.shape, &needed, &wanted)?);
+                let rows = found
+                    .map(|(ids, rows)| Ok((lookup.identity.witness(&lookup.model, ids.as_slice(), &rows)?, rows)))
+                    .collect::<Result<_>>()?;
                 (Some(lookup), rows)
             }
         };
@@ -184,13 +189,14 @@ impl<'p> Resolver<'p> {
                 );
             }
         }
-        let lookup = Rc::new(Lookup { model, shape, relations: full.relation_names() });
+        let identity = if argument.as_model().is_some() { model.identity()? } else { Identity::default() };
+        let lookup = Rc::new(Lookup { model, shape, relations: full.relation_names(), identity });
         Ok(self.lookups[index].insert(lookup).clone())
     }
 }
 
 impl Lookup {
-    fn value(&self, argument: &Argument, mut ids: Ids, mut rows: Vec<Option<Record>>) -> Result<Value> {
+    fn value(&self, argument: &Argument, mut ids: Ids, (witness, mut rows): (Option<Witness>, Rows)) -> Result<Value> {
         let (model, declared) = (&self.model, argument.as_model());
         for (key, row) in ids.as_mut_slice().iter_mut().zip(&rows) {
             let Some(row) = row else {
@@ -216,7 +222,9 @@ impl Lookup {
         let hashes =
             || declared.unchanged.iter().map(|column| (Name::new(column), fingerprint(&rows, column))).collect();
         Ok(Value {
-            data: Data::Tag(Tag::new(&model.class, ids, self.relations.clone(), &model.database).into()),
+            data: Data::Tag(
+                Tag { witness, ..Tag::new(&model.class, ids, self.relations.clone(), &model.database) }.into(),
+            ),
             unchanged: (!declared.unchanged.is_empty()).then(|| Box::new(hashes())),
         })
     }

@@ -2,12 +2,13 @@
 
 use super::tally::{Kind, Tally, several};
 use super::{Findings, Level};
-use crate::core::db::{Access, Dialect};
-use crate::core::model::{Claim, Model, Models, Record};
+use crate::core::db::{Access, is_transient};
+use crate::core::model::{Claim, Models, Record};
 use crate::core::payload::{Contents, Data, Envelope, Ids, Name, Tag};
 use crate::core::project::{Argument, Catalog, JobFile, Lookup, Missing, Project, Trashed};
 use anyhow::Result;
-use indexmap::IndexSet;
+use foldhash::HashSet;
+use indexmap::IndexMap;
 use std::rc::Rc;
 
 const MOST_MODELS: usize = 1000;
@@ -17,8 +18,8 @@ const TAGS_AT_ONCE: usize = 250;
 pub struct Rows {
     models: Models,
     page: Vec<Noted>,
-    /// Each class that a tag names, with its database.
-    tagged: IndexSet<(Name, Option<Name>)>,
+    /// Each class that a tag names, with its database, and how many of its tags have no witness.
+    tagged: IndexMap<(Name, Option<Name>), u64>,
     failing: Tally,
     forgiven: Tally,
     unredeemable: Tally,
@@ -36,7 +37,7 @@ impl Rows {
         Self {
             models: Models::new(project.clone(), Access::Read),
             page: Vec::new(),
-            tagged: IndexSet::new(),
+            tagged: IndexMap::new(),
             failing: Tally::default(),
             forgiven: Tally::default(),
             unredeemable: Tally::default(),
@@ -56,7 +57,8 @@ impl Rows {
                     None => matches!(tag.ids, Ids::One(_)) && !discards,
                 };
                 if let Some(class) = tag.class.as_ref().filter(|_| self.tagged.len() < MOST_MODELS) {
-                    self.tagged.insert((class.clone(), tag.connection.clone()));
+                    *self.tagged.entry((class.clone(), tag.connection.clone())).or_default() +=
+                        u64::from(tag.witness.is_none());
                 }
                 self.page.push(Noted {
                     job: envelope.name().into(),
@@ -118,32 +120,37 @@ impl Rows {
         catalog.scan();
         for (_, lookup) in catalog.all() {
             let Lookup::Found(file) = lookup else { continue };
-            self.tagged.extend(file.args.iter().filter_map(Argument::as_model).map(|it| (Name::new(&it.model), None)));
+            for argument in file.args.iter().filter_map(Argument::as_model) {
+                self.tagged.entry((Name::new(&argument.model), None)).or_default();
+            }
         }
-        for model in
-            self.tagged.iter().filter_map(|(class, database)| self.models.model(class, database.as_deref()).ok())
-        {
-            if reuses_ids(&model)? {
-                let table = &model.table.name;
-                findings.add(
+        let mut refused = HashSet::default();
+        for ((class, database), bare) in &self.tagged {
+            let Ok(model) = self.models.model(class, database.as_deref()) else { continue };
+            match model.identity() {
+                Ok(identity) if identity.is_required && *bare > 0 => findings.add(
+                    Level::Warning,
+                    "reused-ids",
+                    format!(
+                        "{} of {} cannot tell its row from a later one with the same id",
+                        several(*bare, "tag"),
+                        model.name
+                    ),
+                    format!(
+                        "queue such jobs with `claimtag dispatch`, or give `{}` ids that are never reused",
+                        model.table.name
+                    ),
+                ),
+                Err(error) if is_transient(&error) => return Err(error),
+                Err(error) if refused.insert(model.name.clone()) => findings.add(
                     Level::Problem,
                     "reused-ids",
-                    format!("SQLite gives the id of a deleted last row of `{table}` to the next, so a tag could redeem the wrong row"),
-                    format!("rebuild `{table}` with `{} integer primary key autoincrement`", model.key[0]),
-                );
+                    format!("a tag of {} could redeem the wrong row, so `dispatch` refuses to make one", model.name),
+                    format!("{error:#}"),
+                ),
+                _ => {}
             }
         }
         Ok(())
     }
-}
-
-/// Only a key that stands for the rowid is numbered by SQLite, and such a key has no index of its own.
-fn reuses_ids(model: &Model) -> Result<bool> {
-    if model.db.dialect() != Dialect::Sqlite || model.key.len() != 1 || model.key != model.table.primary_key {
-        return Ok(false);
-    }
-    let sql = "select 1 from sqlite_schema where type = 'table' and name = ?1 collate nocase \
-               and sql not like '%autoincrement%' \
-               and not exists (select 1 from pragma_index_list(?1) where origin = 'pk')";
-    Ok(model.db.number(sql, &[(&model.table.name).into()])?.is_some())
 }

@@ -5,9 +5,12 @@ use crate::core::payload::{Data, Fields, Key, Name};
 use crate::core::project::names;
 use crate::core::queue::books::Batch;
 use anyhow::{Result, bail};
-use foldhash::HashMap;
+use indexmap::IndexMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use std::borrow::Cow;
+
+/// Per argument. More would crowd the environment, and cost many times the memory of their keys.
+const MOST_VARIABLES: usize = 10_000;
 
 pub struct Document<'a> {
     pub uuid: &'a str,
@@ -73,7 +76,13 @@ impl Serialize for Document<'_> {
 
 impl Document<'_> {
     pub fn write_line(&self, out: &mut Vec<u8>) {
+        let start = out.len();
         serde_json::to_writer(&mut *out, self).expect("a document is JSON");
+        // Node's `readline` ends a line at these two as well.
+        if memchr::memmem::find_iter(&out[start..], b"\xE2\x80").any(|at| matches!(out[start + at + 2], 0xA8 | 0xA9)) {
+            let line = String::from_utf8(out.split_off(start)).expect("JSON is UTF-8");
+            out.extend(line.replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029").bytes());
+        }
         out.push(b'\n');
     }
 
@@ -100,24 +109,28 @@ impl Document<'_> {
             .job_values()
             .into_iter()
             .map(|(name, value)| (format!("JOB_{name}"), value.to_plain_text().into_owned().into()));
-        let mut variables: Vec<_> = own.collect();
-        let mut sources: HashMap<String, &Name> = HashMap::default();
+        let mut sources: IndexMap<String, (&Name, Option<Cow<str>>)> = IndexMap::new();
         for (name, value) in self.args {
             let stem = format!("ARG_{}", names::variable(name));
-            let columns = value.fields().iter().filter(|(column, value)| value.is_scalar() && !column.starts_with('@'));
-            let columns = columns.map(|(column, value)| (format!("{stem}_{}", names::variable(column)), value));
-            for (variable, value) in value.is_scalar().then(|| (stem.clone(), value)).into_iter().chain(columns) {
-                match sources.insert(variable.clone(), name) {
-                    Some(other) if other != name => {
+            let variable = |key: &str| (!key.starts_with('@')).then(|| format!("{stem}_{}", names::variable(key)));
+            let whole = value.is_scalar().then(|| (stem.clone(), value.to_plain_text()));
+            let columns = value.fields().iter().filter(|(_, value)| value.is_scalar());
+            let columns = columns.filter_map(|(key, value)| Some((variable(key)?, value.to_plain_text())));
+            let packed = value.packed_scalars();
+            let packed =
+                packed.filter_map(|(key, value)| Some((variable(&key)?, value.to_plain_text().into_owned().into())));
+            for (variable, text) in whole.into_iter().chain(columns).chain(packed).take(MOST_VARIABLES) {
+                match sources.get_mut(&variable) {
+                    Some((other, _)) if *other != name => {
                         bail!("the arguments `{other}` and `{name}` would both set {variable}: rename one")
                     }
                     // Two keys of one argument, which only the document can tell apart.
-                    Some(_) => variables.retain(|(earlier, _)| *earlier != variable),
-                    None => variables.push((variable, value.to_plain_text())),
+                    Some((_, earlier)) => *earlier = None,
+                    None => drop(sources.insert(variable, (name, Some(text)))),
                 }
             }
         }
-        Ok(variables)
+        Ok(own.chain(sources.into_iter().filter_map(|(variable, (_, text))| Some((variable, text?)))).collect())
     }
 
     /// The value of a SQL parameter, given as `names::variable` spells it.
@@ -126,19 +139,17 @@ impl Document<'_> {
             names::variable_bytes(name).try_fold(wanted, |rest, byte| rest.strip_prefix(&[byte]))
         }
         let argument = self.args.iter().find_map(|(name, value)| match after(wanted.as_bytes(), name)? {
-            [] => Some(value),
-            [b'_', ..] if *value == Data::Null => Some(value),
-            [b'_', rest @ ..] => {
-                value.fields().iter().find(|(column, _)| after(rest, column) == Some(&[])).map(|(_, value)| value)
-            }
+            [] => Some(Cow::Borrowed(value)),
+            [b'_', ..] if *value == Data::Null => Some(Cow::Borrowed(value)),
+            [b'_', rest @ ..] => value.member(|column| after(rest, column) == Some(&[])),
             _ => None,
         });
         let exact =
             || self.args.iter().find(|(name, _)| after(wanted.as_bytes(), name) == Some(&[])).map(|(_, value)| value);
         match argument {
             // A null row has every column, but must not hide another argument.
-            Some(Data::Null) => Some(Cow::Borrowed(exact().unwrap_or(&Data::Null))),
-            Some(value) => Some(Cow::Borrowed(value)),
+            Some(value) if *value == Data::Null => Some(Cow::Borrowed(exact().unwrap_or(&Data::Null))),
+            Some(value) => Some(value),
             None => {
                 let wanted = wanted.strip_prefix("JOB_")?;
                 self.job_values().into_iter().find(|(name, _)| name == wanted).map(|(_, value)| Cow::Owned(value))

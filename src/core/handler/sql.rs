@@ -86,6 +86,10 @@ impl Statements {
 impl Statement {
     fn run(&self, db: &Db, document: &Document) -> Result<()> {
         let value = |name: &String| match document.parameter(name) {
+            Some(value) if db.dialect() == Dialect::Postgres && value.has_raw_bytes() => Err(anyhow!(
+                "`:{}` holds NUL or bytes that are not UTF-8, which PostgreSQL cannot take as text: pass it encoded",
+                name.to_ascii_lowercase()
+            )),
             Some(value) if value.is_scalar() => Ok(value),
             Some(value) => Ok(Cow::Owned(Data::text(value.to_json()))),
             None => {
@@ -101,6 +105,8 @@ impl Statement {
         let bytes = values.iter().filter(|_| has_binary).map(decode).collect::<Result<Vec<_>, _>>()?;
         let params = values.iter().enumerate().map(|(index, value)| match &**value {
             Data::Binary(_) => Param::Blob(&bytes[index]),
+            Data::Bytes(bytes) if db.dialect() == Dialect::Sqlite => Param::RawText(bytes),
+            Data::Bytes(bytes) => Param::Blob(bytes),
             Data::Bool(flag) => Param::Bool(*flag),
             Data::Int(number) => Param::Int(*number),
             Data::Float(number) => Param::Float(*number),

@@ -1,8 +1,6 @@
 //! Turns a job's arguments into what its handler sees: defaults filled in, and tags replaced by rows.
 
-use super::load::Record;
-use super::redeem::Rows;
-use super::{Claim, Models};
+use super::{Claim, Models, Record, Rows, in_order};
 use crate::core::payload::{Data, Extras, Fields, Ids, Key, Name, Tag};
 use crate::core::project::{Argument, ArgumentKind, JobFile, Missing, ModelArgument, Trashed};
 use anyhow::{Context, Result, bail};
@@ -252,7 +250,7 @@ fn check_unchanged(place: &Place, tag: &Tag, rows: &Rows, extras: &Extras) -> Re
 }
 
 fn to_value(tag: &Tag, rows: Rows, policy: Missing) -> Data {
-    let mut values = rows
+    let mut values = in_order(rows)
         .into_iter()
         .filter(|row| row.is_some() || policy != Missing::Skip)
         .map(|row| row.map_or(Data::Null, Record::into_data));

@@ -1,67 +1,15 @@
 //! Reads rows with their relations: one query per relation and level, however many parents.
 
 use super::filter::{Filter, Values};
-use super::relation::{Link, Relation};
-use super::{Model, Models};
-use crate::core::db::{Cell, ColumnKind, Dialect, Param, Row};
-use crate::core::payload::{Data, Fields, Key, Name};
+use super::record::{any_spelling, canonical, to_data};
+use super::{Link, Model, Models, Query, Record, Relation};
+use crate::core::db::{ColumnKind, Dialect, Param, Row};
+use crate::core::payload::{Data, Key, Name};
 use crate::core::project::{RelationKind, Shape, names};
 use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
-use serde::Serialize;
 use std::sync::Arc;
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Query {
-    pub sql: String,
-    pub bindings: Vec<Data>,
-}
-
-/// A row, and the columns that were read only to find, link or check it.
-#[derive(Clone, Debug, Default)]
-pub struct Record {
-    pub fields: Fields,
-    hidden: Fields,
-    pub is_trashed: bool,
-}
-
-impl Record {
-    /// A column, even one that a relation of the same name has replaced.
-    pub fn get(&self, column: &str) -> &Data {
-        self.hidden.iter().chain(&self.fields).find(|(name, _)| name == column).map_or(&Data::Null, |(_, value)| value)
-    }
-
-    pub fn key(&self, column: &str) -> Option<Key> {
-        Key::from_data(self.get(column)).map(canonical)
-    }
-}
-
-/// One form for `7` and `"7"`, which a database may hold on the two sides of a relation. `"007"` stays itself.
-pub(super) fn canonical(key: Key) -> Key {
-    match &key {
-        Key::Text(text) => text
-            .parse::<i64>()
-            .ok()
-            .filter(|number| itoa::Buffer::new().format(*number) == text.as_str())
-            .map_or(key, Key::Int),
-        _ => key,
-    }
-}
-
-pub(super) fn to_data(cell: Cell) -> Data {
-    match cell {
-        Cell::Null => Data::Null,
-        Cell::Bool(flag) => Data::Bool(flag),
-        Cell::Int(number) => Data::Int(number),
-        Cell::Float(number) => Data::float(number),
-        Cell::Text(bytes) => {
-            Data::Text(str::from_utf8(&bytes).map_or_else(|_| Name::from_utf8_lossy(&bytes), Name::new))
-        }
-        Cell::Blob(bytes) => Data::binary(&bytes),
-        Cell::Json(text) => Data::Json(text.into()),
-    }
-}
 
 /// `earlier` is a row of the same query, whose names are cheaper to copy than to read.
 fn read_record(model: &Model, row: &dyn Row, earlier: Option<&Record>) -> Record {
@@ -223,10 +171,13 @@ impl Models {
             }
             _ => Some(Name::new(&relation.model)),
         };
-        let is_binary = |parent: &Record| matches!(parent.get(&relation.local), Data::Binary(_));
+        let is_binary = |parent: &Record| {
+            matches!(parent.get(&relation.local), Data::Binary(_) | Data::Bytes(_))
+                && parent.key(&relation.local).is_none()
+        };
         ensure!(
             !parents.iter().any(is_binary),
-            "`{}` is binary: link the tables by a number or by text",
+            "`{}` is binary: link the tables by a number, a uuid or text",
             relation.local
         );
         let links: Vec<_> = parents.iter().map(|parent| class_of(parent).zip(parent.key(&relation.local))).collect();
@@ -245,9 +196,10 @@ impl Models {
         }
         let absent = if relation.is_many() { Data::List(Vec::new()) } else { Data::Null };
         Ok(links
-            .iter()
+            .into_iter()
             .map(|link| {
-                link.as_ref().and_then(|link| found.get(link)).map_or(absent.clone(), |rows| Data::Shared(rows.clone()))
+                let rows = link.and_then(|(class, key)| found.get(&(class, any_spelling(key))));
+                rows.map_or(absent.clone(), |rows| Data::Shared(rows.clone()))
             })
             .collect())
     }
@@ -300,7 +252,7 @@ impl Models {
                 }
                 _ => record.key(remote),
             };
-            rows.entry(key.unwrap_or(Key::Null)).or_default().push(Data::Map(record.fields));
+            rows.entry(key.map_or(Key::Null, any_spelling)).or_default().push(Data::Map(record.fields));
         }
         Ok(rows)
     }

@@ -1,14 +1,18 @@
 //! Redeems tags for rows.
 
 use super::filter::Filter;
-use super::load::{Record, canonical, to_data};
-use super::{Model, Models};
+use super::identity::drop_successors;
+use super::record::{any_spelling, as_uuid, canonical, to_data};
+use super::{Model, Models, Record, Rows};
 use crate::core::db::{Access, Db, Dialect, Transient, is_transient};
 use crate::core::payload::{Data, Fields, Ids, Key, Tag};
 use crate::core::project::{Argument, JobFile, ModelArgument, Shape};
-use anyhow::{Result, anyhow, bail};
-use foldhash::{HashMap, HashSet};
+use anyhow::{Context, Result, anyhow, bail};
+use foldhash::HashMap;
 use std::borrow::Cow;
+
+/// SQLite refuses an expression that is a thousand terms deep.
+const PIVOTS_AT_ONCE: usize = 900;
 
 /// A tag, and what the job file says of the argument that holds it.
 #[derive(Clone, Copy)]
@@ -19,14 +23,16 @@ pub struct Claim<'a> {
     pub used_columns: Option<&'a [String]>,
 }
 
-/// For each id of a tag, its row if there is one.
-pub type Rows = Vec<Option<Record>>;
-
 impl Claim<'_> {
     fn reads_like(&self, other: &Self) -> bool {
         let (a, b) = (self.tag, other.tag);
         (&a.class, &a.connection, a.relations_to_load()) == (&b.class, &b.connection, b.relations_to_load())
+            && self.identity() == other.identity()
             && self.argument.map(std::ptr::from_ref) == other.argument.map(std::ptr::from_ref)
+    }
+
+    fn identity(&self) -> &[String] {
+        self.tag.witness.as_ref().map_or(&[], |witness| &witness.columns)
     }
 
     fn shape(&self) -> Result<Cow<'_, Shape>> {
@@ -46,7 +52,7 @@ impl Models {
         let mut views: Vec<Db> = Vec::new();
         let results = match claims {
             [claim] => {
-                vec![self.redeem_group(*claim, &[&claim.tag.ids], true, &mut views).map(|mut rows| rows.swap_remove(0))]
+                vec![self.redeem_group(*claim, &[claim.tag], true, &mut views).map(|mut rows| rows.swap_remove(0))]
             }
             _ => self.redeem_in_groups(claims, &mut views),
         };
@@ -63,7 +69,7 @@ impl Models {
             let group: Vec<_> = (first..claims.len())
                 .filter(|&index| results[index].is_none() && claims[index].reads_like(&claims[first]))
                 .collect();
-            let wanted: Vec<_> = group.iter().map(|&index| &claims[index].tag.ids).collect();
+            let wanted: Vec<_> = group.iter().map(|&index| claims[index].tag).collect();
             match self.redeem_group(claims[first], &wanted, group.len() == claims.len(), views) {
                 Ok(rows) => group.iter().zip(rows).for_each(|(&index, rows)| results[index] = Some(Ok(rows))),
                 Err(error) => {
@@ -87,15 +93,16 @@ impl Models {
             && claim.shape().is_ok_and(|shape| shape.with.is_empty())
     }
 
-    fn redeem_group(&self, claim: Claim, wanted: &[&Ids], is_only: bool, views: &mut Vec<Db>) -> Result<Vec<Rows>> {
-        self.read_group(claim, wanted, is_only, views).inspect_err(|_| {
+    fn redeem_group(&self, claim: Claim, tags: &[&Tag], is_only: bool, views: &mut Vec<Db>) -> Result<Vec<Rows>> {
+        self.read_group(claim, tags, is_only, views).inspect_err(|_| {
             // An error may have spoiled the transaction, or have come from a schema that has since changed.
             views.drain(..).for_each(|db| db.rollback());
             self.schemas.borrow().iter().for_each(|(_, schema)| schema.forget());
         })
     }
 
-    fn read_group(&self, claim: Claim, wanted: &[&Ids], is_only_group: bool, views: &mut Vec<Db>) -> Result<Vec<Rows>> {
+    fn read_group(&self, claim: Claim, tags: &[&Tag], is_only_group: bool, views: &mut Vec<Db>) -> Result<Vec<Rows>> {
+        let wanted: Vec<_> = tags.iter().map(|tag| &tag.ids).collect();
         if wanted.iter().all(|ids| ids.as_slice().is_empty()) {
             return Ok(vec![Vec::new(); wanted.len()]);
         }
@@ -109,82 +116,109 @@ impl Models {
             views.push(db.clone());
         }
         let model = self.model(class, connection)?;
-        let needed = claim.argument.map_or(&[][..], |argument| &argument.unchanged);
-        if let ([Ids::One(Key::Int(id))], [column], None, true) =
-            (wanted, &model.key[..], &shape.columns, shape.with.is_empty())
+        // `identity = false` also frees the jobs that are already queued, as after a change to those columns.
+        let identity = if model.settings.identity.as_ref().is_some_and(Vec::is_empty) { &[] } else { claim.identity() };
+        let mut found = if let ([Ids::One(Key::Int(id))], [column], None, true) =
+            (&wanted[..], &model.key[..], &shape.columns, shape.with.is_empty())
             && model.has_integer_key()
         {
-            return Ok(vec![vec![self.load_one(&model, column, *id, claim.used_columns)?]]);
+            vec![vec![self.load_one(&model, column, *id, claim.used_columns.filter(|_| identity.is_empty()))?]]
+        } else {
+            let unchanged = claim.argument.map_or(&[][..], |argument| &argument.unchanged);
+            self.find(&model, &shape, &[unchanged, identity].concat(), &wanted)?
+        };
+        if !identity.is_empty() {
+            identity.iter().try_for_each(|column| model.require_column(column))?;
+            tags.iter().zip(&mut found).for_each(|(tag, rows)| drop_successors(tag, rows));
         }
-        self.find(&model, &shape, needed, wanted)
+        Ok(found)
     }
 
     /// The rows of each of `wanted`, soft-deleted or not, with the `needed` columns readable.
     pub fn find(&self, model: &Model, shape: &Shape, needed: &[String], wanted: &[&Ids]) -> Result<Vec<Rows>> {
-        let mut keys: Vec<_> = wanted.iter().flat_map(|ids| ids.as_slice()).cloned().map(canonical).collect();
-        let mut needed: Vec<_> = needed.iter().map(String::as_str).collect();
-        let Ok(key_column) = model.single_key() else {
-            return wanted.iter().map(|ids| self.find_pivots(model, shape, &needed, ids.as_slice())).collect();
-        };
-        needed.push(key_column);
+        // A pivot that Laravel loaded without its `id` column goes by its two links, even if the table has one.
+        let names_pivots =
+            |ids: &&Ids| model.key.len() != 1 || ids.as_slice().iter().any(|id| pivot_id(model, id).is_some());
+        if wanted.iter().any(names_pivots) {
+            let rows_of = |ids: &&Ids| match names_pivots(ids) {
+                true => self.find_pivots(model, shape, needed, ids.as_slice()),
+                false => Ok(self.find(model, shape, needed, &[ids])?.swap_remove(0)),
+            };
+            return wanted.iter().map(rows_of).collect();
+        }
+        let key_column = model.single_key()?;
+        let needed: Vec<_> = needed.iter().map(String::as_str).chain([key_column]).collect();
         let load = |keys: &[Key]| {
             let mut filter = Filter::new(model.db.dialect());
             filter.is_in(&model.table, key_column, keys);
             self.load(model, shape, &needed, filter)
         };
-        if let [Ids::One(_)] = wanted {
-            return Ok(vec![vec![load(&keys)?.into_iter().next()]]);
+        // The database may match text that differs in case, so only it can say that a row is missing.
+        let load_one = |key: &Key| -> Result<Rows> {
+            let key = canonical(key.clone());
+            let records = load(std::slice::from_ref(&key))?;
+            Ok(vec![records.into_iter().min_by_key(|record| record.key(key_column).as_ref() != Some(&key))])
+        };
+        if let [Ids::One(key)] = wanted {
+            return Ok(vec![load_one(key)?]);
         }
+        let mut keys: Vec<_> = wanted.iter().flat_map(|ids| ids.as_slice()).cloned().map(canonical).collect();
         let mut uses: HashMap<Key, usize> = HashMap::default();
         keys.retain(|key| *uses.entry(key.clone()).and_modify(|count| *count += 1).or_insert(1) == 1);
-        let mut found: HashMap<_, _> =
-            load(&keys)?.into_iter().filter_map(|record| Some((record.key(key_column)?, record))).collect();
+        let (mut found, mut spelled_otherwise, is_pivot) = (HashMap::default(), HashMap::default(), model.is_pivot());
+        for (position, mut record) in load(&keys)?.into_iter().enumerate() {
+            record.position = is_pivot.then_some(position);
+            let Some(key) = record.key(key_column) else { continue };
+            if as_uuid(&key).is_some() {
+                spelled_otherwise.insert(any_spelling(key.clone()), key.clone());
+            }
+            found.insert(key, record);
+        }
         let mut take = |key: &Key| {
             let key = canonical(key.clone());
             let left = uses.get_mut(&key)?;
             *left -= 1;
-            if *left == 0 { found.remove(&key) } else { found.get(&key).cloned() }
+            match found.get(&key) {
+                // The last to ask takes the row, unless another spelling may still ask for it.
+                Some(_) if *left == 0 && spelled_otherwise.is_empty() => found.remove(&key),
+                record => record.or_else(|| found.get(spelled_otherwise.get(&any_spelling(key))?)).cloned(),
+            }
         };
         let rows_of = |ids: &&Ids| match (ids, ids.as_slice().iter().map(&mut take).collect::<Rows>()) {
-            // The database may match text that differs in case, so only it can say that a row is missing.
-            (Ids::One(key @ Key::Text(_)), rows) if rows[0].is_none() => {
-                Ok(vec![load(&[canonical(key.clone())])?.into_iter().next()])
-            }
+            (Ids::One(key @ Key::Text(_)), rows) if rows[0].is_none() => load_one(key),
             (_, rows) => Ok(rows),
         };
         wanted.iter().map(rows_of).collect()
     }
 
-    /// Ids such as `post_id:2:tag_id:2`. As in Laravel, the rows come in the database's order.
-    fn find_pivots(&self, model: &Model, shape: &Shape, needed: &[&str], ids: &[Key]) -> Result<Rows> {
-        let texts: Vec<_> = ids.iter().map(Key::to_string).collect();
-        let parts: Vec<Vec<&str>> = texts.iter().map(|id| id.split(':').collect()).collect();
-        let columns_of = |parts: &'_ [&str]| parts.iter().step_by(2).map(|name| name.to_string()).collect::<Vec<_>>();
-        let Some(columns) = parts.first().map(|first| columns_of(first)) else { return Ok(Vec::new()) };
-        if columns.len() < 2 || parts.iter().any(|id| id.len() != columns.len() * 2 || columns_of(id) != columns) {
-            return Err(model
-                .single_key()
-                .expect_err("the caller checked")
-                .context("a pivot's id reads like `post_id:2:tag_id:2`"));
+    fn find_pivots(&self, model: &Model, shape: &Shape, needed: &[String], ids: &[Key]) -> Result<Rows> {
+        let (mut columns, mut values) = (Vec::new(), Vec::new());
+        for id in ids {
+            match pivot_id(model, id) {
+                Some((names, keys)) if values.is_empty() || names == columns => {
+                    columns = names;
+                    values.push(keys);
+                }
+                _ => {
+                    let problem = format!("`{id}` is not a pivot's id, which reads like `post_id:2:tag_id:2`");
+                    model.single_key().context(problem.clone())?;
+                    bail!(problem)
+                }
+            }
         }
-        let values: Vec<Vec<Key>> = parts
-            .iter()
-            .map(|id| id.iter().skip(1).step_by(2).map(|value| canonical(Key::Text((*value).into()))).collect())
-            .collect();
-        let mut filter = Filter::new(model.db.dialect());
-        for (index, column) in columns.iter().enumerate() {
-            model.require_column(column)?;
-            filter.is_in(&model.table, column, &values.iter().map(|id| id[index].clone()).collect::<Vec<_>>());
+        let needed: Vec<_> = needed.iter().map(String::as_str).chain(columns.iter().copied()).collect();
+        let mut found = HashMap::default();
+        for chunk in values.chunks(PIVOTS_AT_ONCE) {
+            let mut filter = Filter::new(model.db.dialect());
+            filter.is_one_of(&model.table, &columns, chunk);
+            for record in self.load(model, shape, &needed, filter)? {
+                let id: Vec<_> =
+                    columns.iter().map(|column| record.key(column).map_or(Key::Null, any_spelling)).collect();
+                let position = Some(found.len());
+                found.entry(id).or_insert(Record { position, ..record });
+            }
         }
-        let needed: Vec<_> = needed.iter().copied().chain(columns.iter().map(String::as_str)).collect();
-        let id_of =
-            |record: &Record| columns.iter().map(|column| record.key(column).unwrap_or(Key::Null)).collect::<Vec<_>>();
-        let wanted: HashSet<_> = values.iter().collect();
-        let mut records = self.load(model, shape, &needed, filter)?;
-        records.retain(|record| wanted.contains(&id_of(record)));
-        let mut present: HashSet<_> = records.iter().map(id_of).collect();
-        let mut records = records.into_iter();
-        Ok(values.iter().map(|id| if present.remove(id) { records.next() } else { None }).collect())
+        Ok(values.into_iter().map(|id| found.get(&Vec::from_iter(id.into_iter().map(any_spelling))).cloned()).collect())
     }
 
     /// Streams the ids of the rows that are not soft-deleted and pass `test`, in the key's order.
@@ -199,22 +233,30 @@ impl Models {
         let key = model.key.iter().map(|column| dialect.quote(column)).collect::<Vec<_>>().join(", ");
         let sql = format!("select {key} from {}{} order by {key}", dialect.quote(&model.table.name), filter.to_sql());
         model.db.query(&sql, &[], &mut |row| {
-            for (index, column) in model.key.iter().enumerate() {
-                model.require_usable_key(column, &to_data(row.cell(index)))?;
-            }
-            let pair = |(index, column)| format!("{column}:{}", row.text(index));
-            let id = if model.key.len() == 1 {
-                row.text(0)
-            } else {
-                model.key.iter().enumerate().map(pair).collect::<Vec<_>>().join(":")
+            let key_at =
+                |(index, column): (usize, &String)| model.require_usable_key(column, &to_data(row.cell(index)));
+            let id = match &model.key.iter().enumerate().map(key_at).collect::<Result<Vec<_>>>()?[..] {
+                [key] => key.to_string(),
+                keys => model
+                    .key
+                    .iter()
+                    .zip(keys)
+                    .map(|(column, key)| format!("{column}:{key}"))
+                    .collect::<Vec<_>>()
+                    .join(":"),
             };
             each(Key::Text(id.into())).map(|()| true)
         })
     }
 }
 
-impl Record {
-    pub fn into_data(self) -> Data {
-        Data::Map(self.fields)
-    }
+/// The columns and values of an id such as `post_id:2:tag_id:2`.
+fn pivot_id<'k>(model: &Model, id: &'k Key) -> Option<(Vec<&'k str>, Vec<Key>)> {
+    let Key::Text(text) = id else { return None };
+    let parts: Vec<_> = text.split(':').collect();
+    let (pairs @ [_, _, ..], []) = parts.as_chunks() else { return None };
+    let pair = |[column, value]: &[&'k str; 2]| {
+        model.table.has(column).then(|| (*column, canonical(Key::Text((*value).into()))))
+    };
+    pairs.iter().map(pair).collect()
 }

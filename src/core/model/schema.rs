@@ -1,7 +1,7 @@
 //! Finds a model's table, key and soft deletes by Eloquent's conventions, checked against the schema.
 
+use super::Relation;
 use super::inflect::{plural, snake, studly};
-use super::relation::Relation;
 use crate::core::db::{ColumnKind, Db, Table};
 use crate::core::payload::{Data, Key, Name, base_name};
 use crate::core::project::names::{suggest, suggest_or_list};
@@ -211,6 +211,14 @@ impl Model {
         }
     }
 
+    /// Whether it is named as Eloquent names the pivot of two of its columns, as `post_tag` is.
+    pub(super) fn is_pivot(&self) -> bool {
+        let name = snake(base_name(&self.name));
+        let links = |(at, _)| [&name[..at], &name[at + 1..]].map(|side| (side, self.table.has(&format!("{side}_id"))));
+        self.table.name.ends_with(&name)
+            && name.match_indices('_').map(links).any(|sides| matches!(sides, [(a, true), (b, true)] if a < b))
+    }
+
     pub fn has_integer_key(&self) -> bool {
         matches!(&self.key[..], [key] if self.table.column(key).is_some_and(|key| key.kind == ColumnKind::Integer))
     }
@@ -219,7 +227,7 @@ impl Model {
     pub fn require_usable_key(&self, column: &str, value: &Data) -> Result<Key> {
         Key::from_data(value).with_context(|| {
             format!(
-                "a row of `{}` has the `{column}` {}{}, which no tag can hold: name a whole number or text as the `key` under `{}` in {CONFIG_FILE}",
+                "a row of `{}` has the `{column}` {}{}, which no tag can hold: name a whole number, a uuid or text as the `key` under `{}` in {CONFIG_FILE}",
                 self.table.name,
                 if matches!(value, Data::Binary(_)) { "binary " } else { "" },
                 value.to_json(),

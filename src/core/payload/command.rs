@@ -1,6 +1,7 @@
 //! The command: a job's PHP object, in which Laravel keeps its own bookkeeping beside the arguments.
 
 use super::php::{self, Object, Value};
+use super::tag;
 use anyhow::{Context, Result, bail};
 
 /// Properties that Laravel's traits and workers give a meaning to.
@@ -39,8 +40,13 @@ pub fn is_bookkeeping(name: &str) -> bool {
     )
 }
 
+/// Large arrays stay packed, except for those that we look into: a tag's ids and Laravel's bookkeeping.
+pub fn read_any(bytes: &[u8]) -> Result<Value<'_>, php::ReadError> {
+    php::read_packing(bytes, |class, key| class != tag::CLASS && !is_bookkeeping(&key.as_property().0))
+}
+
 pub fn read(bytes: &[u8]) -> Result<Object<'_>> {
-    match php::read(bytes).context("the command cannot be read")? {
+    match read_any(bytes).context("the command cannot be read")? {
         Value::Object(object) => Ok(object),
         _ => bail!("the command is not a PHP object, from byte 0"),
     }

@@ -1,16 +1,16 @@
 //! JSON-shaped values that can hold claim tags: what payloads are read into and what handlers are given.
 
-use super::php::{ArrayKey, Value};
-use super::{MAX_DEPTH, Tag};
+use super::php::{ArrayKey, Value, packed};
+use super::{Ids, Key, Name, Tag, json};
 use anyhow::{Result, anyhow};
 use base64::prelude::*;
-use compact_str::{CompactString, ToCompactString};
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde::{Serialize, Serializer};
+use compact_str::CompactString;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use std::{borrow::Cow, fmt, sync::Arc};
 
-pub type Name = CompactString;
+/// The only key of the object that stands for [`Data::Bytes`].
+pub(super) const BYTES_KEY: &str = "@base64";
 
 /// Names and values in order. Searching so few is quicker than hashing them.
 pub type Fields = Vec<(Name, Data)>;
@@ -25,8 +25,12 @@ pub enum Data {
     Text(CompactString),
     /// Bytes that are not text, in base64.
     Binary(CompactString),
-    /// JSON that is passed on as it is, so that its numbers keep their digits.
+    /// Text that is not UTF-8.
+    Bytes(Box<[u8]>),
+    /// A JSON column or a long number, passed on as it is so that no digit is lost.
     Json(Box<str>),
+    /// A list or an object with no tag in it, kept as JSON on one line.
+    Packed(Arc<String>),
     List(Vec<Data>),
     Map(Fields),
     Tag(Box<Tag>),
@@ -51,24 +55,94 @@ impl fmt::Display for Step {
     }
 }
 
-pub(super) fn read_json<'de, S: DeserializeSeed<'de>>(bytes: &'de [u8], seed: S) -> Result<S::Value> {
-    // Checking all of it at once is quicker than serde's check of each string.
-    let text =
-        str::from_utf8(bytes).map_err(|error| anyhow!("the text is not UTF-8 at byte {}", error.valid_up_to()))?;
-    let mut reader = serde_json::Deserializer::from_str(text);
-    reader.disable_recursion_limit();
-    seed.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value)).map_err(|error| {
-        let earlier_lines = text.split('\n').take(error.line().saturating_sub(1));
-        let offset = earlier_lines.map(|line| line.len() + 1).sum::<usize>() + error.column().saturating_sub(1);
-        let text = error.to_string();
-        anyhow!("{} at byte {offset}", text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem))
-    })
-}
-
 impl Data {
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
-        // An envelope's own two levels do not count against what it carries.
-        read_json(bytes, Nesting(MAX_DEPTH + 2))
+        Self::from_valid_json(json::parse::<&RawValue>(bytes)?.get())
+    }
+
+    /// Each value gets one spelling, so that equal arguments have equal unique keys.
+    pub(super) fn from_valid_json(text: &str) -> Result<Self> {
+        if !text.starts_with(['[', '{']) {
+            return Self::scalar(text);
+        }
+        let mut packed = String::with_capacity(text.len());
+        for token in json::Tokens(text) {
+            match token.as_bytes()[0] {
+                b'"' if token.contains('\\') => packed += &Self::scalar(token)?.to_json(),
+                b'-' | b'0'..=b'9' if !json::is_whole_number(token) => packed += &Self::scalar(token)?.to_json(),
+                _ => packed += token,
+            }
+        }
+        Ok(Self::Packed(packed.into()))
+    }
+
+    fn scalar(token: &str) -> Result<Self> {
+        let exact = || Self::Json(token.into());
+        // A float is sure to keep 15 digits.
+        let is_kept = |number: &f64| {
+            token.len() <= 15 && (number.is_normal() || !token.contains(['e', 'E']))
+                || Self::Float(*number).to_json() == token
+        };
+        Ok(match token.as_bytes()[0] {
+            b'n' => Self::Null,
+            letter @ (b't' | b'f') => Self::Bool(letter == b't'),
+            b'"' if token.contains('\\') => Self::Text(json::string(token)?.into()),
+            b'"' => Self::text(&token[1..token.len() - 1]),
+            _ if json::is_whole_number(token) => token.parse().map_or_else(|_| exact(), Self::Int),
+            _ => token.parse().ok().filter(is_kept).map_or_else(exact, Self::Float),
+        })
+    }
+
+    /// Reads the outer level of a valid list or object, and leaves the inner ones packed.
+    pub(super) fn from_members(text: &str) -> Result<Self> {
+        let values = json::members(text).map(|(key, value)| Ok((key, Self::from_valid_json(value)?)));
+        let field = |(key, value): (Option<&str>, Self)| Ok((json::string(key.unwrap_or_default())?.into(), value));
+        Ok(match text.starts_with('{') {
+            true => Self::Map(values.map(|member| member.and_then(field)).collect::<Result<_>>()?),
+            false => Self::List(values.map(|member| Ok(member?.1)).collect::<Result<_>>()?),
+        })
+    }
+
+    /// A packed value as a list or a map. Any other is itself.
+    pub fn unpack(&self) -> Cow<'_, Self> {
+        match self {
+            Self::Packed(text) => Cow::Owned(Self::from_members(text).expect("it was read when it was packed")),
+            _ => Cow::Borrowed(self),
+        }
+    }
+
+    /// The scalars of a packed object, one at a time.
+    pub fn packed_scalars(&self) -> impl Iterator<Item = (String, Self)> {
+        let text = if let Self::Packed(text) = self
+            && text.starts_with('{')
+        {
+            text.as_str()
+        } else {
+            ""
+        };
+        json::members(text)
+            .filter(|(_, value)| !value.starts_with(['[', '{']))
+            .filter_map(|(key, value)| Some((json::string(key?).ok()?, Self::scalar(value).ok()?)))
+    }
+
+    /// What is directly inside under a name or an index that passes `test`. As in PHP, the last of two wins.
+    pub fn member(&self, test: impl Fn(&str) -> bool) -> Option<Cow<'_, Self>> {
+        let is_index = |index: usize| test(itoa::Buffer::new().format(index));
+        match self {
+            Self::Shared(data) => data.member(test),
+            Self::List(items) => {
+                (0..items.len()).find(|index| is_index(*index)).map(|index| Cow::Borrowed(&items[index]))
+            }
+            Self::Packed(text) => {
+                let is_wanted = |(index, (key, _)): &(usize, (Option<&str>, &str))| match key {
+                    Some(key) => json::string(key).is_ok_and(|key| test(&key)),
+                    None => is_index(*index),
+                };
+                let (_, (_, value)) = json::members(text).enumerate().filter(is_wanted).last()?;
+                Self::from_valid_json(value).ok().map(Cow::Owned)
+            }
+            _ => self.fields().iter().rfind(|(name, _)| test(name)).map(|(_, value)| Cow::Borrowed(value)),
+        }
     }
 
     pub fn text(text: impl AsRef<str>) -> Self {
@@ -100,7 +174,9 @@ impl Data {
     pub fn bytes(&self) -> usize {
         let inner = match self {
             Self::Text(text) | Self::Binary(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
             Self::Json(text) => text.len(),
+            Self::Packed(text) => text.len(),
             Self::List(items) => items.iter().map(Self::bytes).sum(),
             Self::Map(fields) => fields.iter().map(|(name, value)| name.len() + value.bytes()).sum(),
             Self::Shared(data) => data.bytes(),
@@ -128,7 +204,12 @@ impl Data {
     }
 
     pub fn is_scalar(&self) -> bool {
-        !matches!(self, Self::List(_) | Self::Map(_) | Self::Tag(_) | Self::Shared(_))
+        !matches!(self, Self::Packed(_) | Self::List(_) | Self::Map(_) | Self::Tag(_) | Self::Shared(_))
+    }
+
+    /// Whether it is text with NUL in it, or with bytes that are not UTF-8.
+    pub fn has_raw_bytes(&self) -> bool {
+        matches!(self, Self::Bytes(_)) || self.as_str().is_some_and(|text| text.contains('\0'))
     }
 
     pub fn to_json(&self) -> String {
@@ -152,7 +233,11 @@ impl Data {
             Self::Int(number) => Value::Int(*number),
             Self::Float(number) => Value::float(*number),
             Self::Text(text) | Self::Binary(text) => Value::text(text),
+            Self::Bytes(bytes) => {
+                Value::Array(vec![(ArrayKey::from_text(BYTES_KEY), Value::owned_text(BASE64_STANDARD.encode(bytes)))])
+            }
             Self::Json(text) => Value::text(text),
+            Self::Packed(text) => packed::from_json(text),
             Self::List(items) => Value::list(items.iter().map(Self::to_php)),
             Self::Map(fields) => {
                 Value::Array(fields.iter().map(|(key, value)| (ArrayKey::from_text(key), value.to_php())).collect())
@@ -207,10 +292,9 @@ impl Serialize for Data {
             Self::Int(number) => serializer.serialize_i64(*number),
             Self::Float(number) => serializer.serialize_f64(*number),
             Self::Text(text) | Self::Binary(text) => serializer.serialize_str(text),
-            Self::Json(text) => match serde_json::from_str::<&RawValue>(text) {
-                Ok(json) => json.serialize(serializer),
-                Err(_) => serializer.serialize_str(text),
-            },
+            Self::Bytes(bytes) => serializer.collect_map([(BYTES_KEY, BASE64_STANDARD.encode(bytes))]),
+            Self::Json(text) => serialize_json(text, serializer),
+            Self::Packed(text) => serialize_json(text, serializer),
             Self::List(items) => items.serialize(serializer),
             Self::Map(fields) => serializer.collect_map(fields.iter().map(|(name, value)| (name, value))),
             Self::Tag(tag) => tag.serialize(serializer),
@@ -219,77 +303,48 @@ impl Serialize for Data {
     }
 }
 
-impl<'de> de::Deserialize<'de> for Data {
-    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Nesting(MAX_DEPTH + 1).deserialize(deserializer)
+fn serialize_json<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    match serde_json::from_str::<&RawValue>(text) {
+        Ok(json) => json.serialize(serializer),
+        Err(_) => serializer.serialize_str(text),
     }
 }
 
-/// Reads a value that may hold this many more levels.
-#[derive(Clone, Copy)]
-struct Nesting(usize);
-
-impl Nesting {
-    fn deeper<E: de::Error>(self) -> Result<Self, E> {
-        self.0
-            .checked_sub(1)
-            .map(Self)
-            .ok_or_else(|| E::custom(format!("nesting is deeper than the limit of {MAX_DEPTH}")))
+/// For the values in a job file.
+impl<'de> Deserialize<'de> for Data {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = serde_json::Value::deserialize(deserializer)?.to_string();
+        Self::from_valid_json(&json).map_err(serde::de::Error::custom)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Nesting {
-    type Value = Data;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Data, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Nesting {
-    type Value = Data;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Data, E> {
-        Ok(Data::Null)
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Data, E> {
-        Ok(Data::Bool(flag))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Data, E> {
-        Ok(Data::Int(number))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Data, E> {
-        Ok(i64::try_from(number).map_or_else(|_| Data::Json(number.to_compact_string().into()), Data::Int))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Data, E> {
-        Ok(Data::float(number))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Data, E> {
-        Ok(Data::text(text))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Data, A::Error> {
-        let (inner, mut items) = (self.deeper()?, Vec::new());
-        while let Some(item) = source.next_element_seed(inner)? {
-            items.push(item);
+impl Ids {
+    /// One id may stand for a collection of it.
+    pub fn parse(given: &Data, is_collection: bool) -> Result<Self> {
+        let key = |id: &Data| Key::from_data(id).ok_or_else(|| anyhow!("`{:.60}` is not an id", id.to_json()));
+        if !is_collection {
+            return key(given).map(Self::One);
         }
-        Ok(Data::List(items))
+        Ok(Self::Many(match &*given.unpack() {
+            Data::List(ids) => ids.iter().map(key).collect::<Result<_>>()?,
+            id => vec![key(id)?],
+        }))
     }
+}
 
-    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Data, A::Error> {
-        let (inner, mut fields) = (self.deeper()?, Vec::new());
-        while let Some(name) = source.next_key()? {
-            fields.push((name, source.next_value_seed(inner)?));
+impl Key {
+    /// Sixteen bytes are taken for a uuid.
+    pub fn from_data(data: &Data) -> Option<Self> {
+        match data {
+            Data::Int(number) => Some(Self::Int(*number)),
+            Data::Float(number) if number.fract() == 0.0 => Some(Self::Int(*number as i64)),
+            Data::Text(text) => Some(Self::Text(text.clone())),
+            Data::Json(digits) => Some(Self::Text(Name::new(digits))),
+            Data::Binary(text) => {
+                let uuid = uuid::Uuid::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok()?;
+                Some(Self::Text(uuid.to_string().into()))
+            }
+            _ => None,
         }
-        Ok(Data::Map(fields))
     }
 }

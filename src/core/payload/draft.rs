@@ -1,13 +1,11 @@
 //! Writes an envelope, byte for byte as Laravel 13 does.
 
-use super::envelope::CONTEXT_KEY;
+use super::envelope::{CONTEXT_KEY, HANDLER};
 use super::{Context, Extras, Fields, Keys, Options, check_size};
 use crate::core::clock::Seconds;
 use anyhow::{Context as _, Result};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-pub(super) const HANDLER: &str = r"Illuminate\Queue\CallQueuedHandler@call";
 
 pub struct Draft<'a> {
     pub uuid: &'a str,

@@ -2,14 +2,17 @@
 
 use super::php::{self, Value};
 use super::view::{view, view_properties};
-use super::{Data, Fields, Keys, Name, check_size, command};
+use super::{Data, Fields, Keys, Name, Witness, check_size, command, json};
 use crate::core::clock::Seconds;
 use anyhow::{Context as _, Result, bail};
 use compact_str::CompactString;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use std::{borrow::Cow, marker::PhantomData};
+use serde_json::value::RawValue;
+use std::borrow::Cow;
 
+const NOT_JSON: &str = "the payload is not JSON";
+pub(super) const HANDLER: &str = r"Illuminate\Queue\CallQueuedHandler@call";
 pub(super) const CONTEXT_KEY: &str = "illuminate:log:context";
 pub(super) const UNIQUE_KEYS: [&str; 3] =
     ["laravel_unique_job_cache_store", "laravel_unique_job_key", "laravel_unique_job_lock_owner"];
@@ -76,6 +79,12 @@ pub struct Extras {
     /// Per argument and column, a hash of the value at dispatch.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub unchanged: IndexMap<Name, IndexMap<Name, String>>,
+    /// Per argument, what tells its rows from later ones with the same keys.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub identity: IndexMap<Name, Witness>,
+    /// The text of each `json` argument that PHP's arrays and numbers cannot hold exactly.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub json: IndexMap<Name, String>,
     /// The line of the `--from` file that a member of a batch came from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u64>,
@@ -103,26 +112,41 @@ pub struct Contents {
     pub extras: Extras,
 }
 
+type Raw<'a> = Option<&'a RawValue>;
+
 /// Any value may stand under any key, as PHP would take it.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
-    uuid: Data,
-    display_name: Data,
-    job: Data,
-    max_tries: Data,
-    max_exceptions: Data,
-    fail_on_timeout: Data,
-    backoff: Data,
-    timeout: Data,
-    retry_until: Data,
-    delete_when_missing_models: Data,
-    data: Data,
-    created_at: Data,
+struct Written<'a> {
+    #[serde(borrow)]
+    uuid: Raw<'a>,
+    display_name: Raw<'a>,
+    job: Raw<'a>,
+    max_tries: Raw<'a>,
+    max_exceptions: Raw<'a>,
+    fail_on_timeout: Raw<'a>,
+    backoff: Raw<'a>,
+    timeout: Raw<'a>,
+    retry_until: Raw<'a>,
+    delete_when_missing_models: Raw<'a>,
+    data: Raw<'a>,
+    created_at: Raw<'a>,
     #[serde(rename = "illuminate:log:context")]
-    context: Data,
-    delay: Data,
-    claimtag: Data,
+    context: Raw<'a>,
+    delay: Raw<'a>,
+    claimtag: Raw<'a>,
+}
+
+fn read(raw: Raw) -> Result<Data> {
+    raw.map_or(Ok(Data::Null), |raw| Data::from_valid_json(raw.get())).context(NOT_JSON)
+}
+
+/// An object as a map, read straight from the payload so that a large value is copied once.
+fn read_fields(raw: Raw) -> Result<Data> {
+    match raw.map(RawValue::get) {
+        Some(text) if text.starts_with('{') => Data::from_members(text).context(NOT_JSON),
+        _ => read(raw),
+    }
 }
 
 fn into_text(data: Data) -> Option<CompactString> {
@@ -133,37 +157,40 @@ impl Envelope {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         check_size(bytes.len())?;
         if !bytes.trim_ascii_start().starts_with(b"{") {
-            Data::from_json(bytes).context("the payload is not JSON")?;
+            json::parse::<Raw>(bytes).context(NOT_JSON)?;
             bail!("the payload is not a JSON object, from byte 0");
         }
-        let written: Written = super::data::read_json(bytes, PhantomData).context("the payload is not JSON")?;
-        let count = |value: &Data| value.as_int().and_then(|number| u32::try_from(number).ok());
-        let group = |name| written.context.get(name).map(Data::fields).unwrap_or_default().to_vec();
+        let written: Written = json::parse(bytes).context(NOT_JSON)?;
+        let count = |raw| read(raw).map(|value| value.as_int().and_then(|number| u32::try_from(number).ok()));
+        let seconds = |raw| count(raw).map(|count| count.map(Seconds::from));
+        let context = read_fields(written.context)?;
+        let group = |name| context.get(name).map(|group| group.unpack().into_owned().into_fields()).unwrap_or_default();
         let mut envelope = Self {
             options: Options {
-                tries: count(&written.max_tries),
-                max_exceptions: count(&written.max_exceptions),
-                fail_on_timeout: written.fail_on_timeout == Data::Bool(true),
-                backoff: backoff(&written.backoff),
-                timeout: count(&written.timeout).map(Seconds::from),
-                retry_until: count(&written.retry_until).map(Seconds::from),
-                delete_when_missing_models: written.delete_when_missing_models == Data::Bool(true),
+                tries: count(written.max_tries)?,
+                max_exceptions: count(written.max_exceptions)?,
+                fail_on_timeout: read(written.fail_on_timeout)? == Data::Bool(true),
+                backoff: backoff(&read(written.backoff)?.unpack()),
+                timeout: seconds(written.timeout)?,
+                retry_until: seconds(written.retry_until)?,
+                delete_when_missing_models: read(written.delete_when_missing_models)? == Data::Bool(true),
             },
-            created_at: count(&written.created_at).map(Seconds::from),
-            delay: count(&written.delay).map(Seconds::from),
+            created_at: seconds(written.created_at)?,
+            delay: seconds(written.delay)?,
             context: Context { data: group("data"), hidden: group("hidden") },
             // The limit is that of `failed_jobs.uuid`.
-            uuid: into_text(written.uuid).filter(|uuid| uuid.len() <= 255 && !uuid.contains('\0')),
-            display_name: into_text(written.display_name),
-            extras: written.claimtag,
+            uuid: into_text(read(written.uuid)?).filter(|uuid| uuid.len() <= 255 && !uuid.contains('\0')),
+            display_name: into_text(read(written.display_name)?),
+            extras: read(written.claimtag)?,
             ..Self::default()
         };
-        let Some(job) = into_text(written.job) else { bail!("the payload names no `job`") };
-        if job == super::draft::HANDLER {
-            envelope.take_command(written.data)?;
+        let Some(job) = into_text(read(written.job)?) else { bail!("the payload names no `job`") };
+        let data = read_fields(written.data)?;
+        if job == HANDLER {
+            envelope.take_command(data)?;
         } else {
             envelope.class = job.split('@').next().unwrap_or_default().into();
-            envelope.body = Body::Plain(written.data);
+            envelope.body = Body::Plain(data);
         }
         Ok(envelope)
     }
@@ -210,10 +237,11 @@ impl Envelope {
     }
 
     pub fn extras(&self, keys: &Keys) -> Result<Extras> {
-        let json = match &self.extras {
+        let json: Cow<[u8]> = match &self.extras {
             Data::Null => return Ok(Extras::default()),
-            Data::Text(encrypted) => keys.decrypt(encrypted.as_bytes())?,
-            extras => extras.to_json().into(),
+            Data::Text(encrypted) => keys.decrypt(encrypted.as_bytes())?.into(),
+            Data::Packed(text) => text.as_bytes().into(),
+            other => other.to_json().into_bytes().into(),
         };
         serde_json::from_slice(&json).context("the payload's `claimtag` key cannot be read")
     }
@@ -222,12 +250,13 @@ impl Envelope {
         let mut contents = match (&self.body, self.command(keys)?) {
             (_, Some(command)) => Contents::of_command(&command)?,
             (Body::Plain(Data::Map(fields)), _) => Contents { args: fields.clone(), ..Contents::default() },
-            (Body::Plain(data), _) if !matches!(&*data.to_plain_text(), "" | "[]") => {
+            (Body::Plain(Data::Packed(list)), _) if **list == "[]" => Contents::default(),
+            (Body::Plain(data), _) if *data != Data::Null && data.as_str() != Some("") => {
                 Contents { args: vec![("data".into(), data.clone())], ..Contents::default() }
             }
             _ => Contents::default(),
         };
-        contents.extras = self.extras(keys)?;
+        contents.add_extras(self.extras(keys)?)?;
         contents.batch_id = contents.batch_id.or_else(|| self.batch_id.clone());
         Ok(contents)
     }
@@ -244,6 +273,19 @@ impl Contents {
             extras: Extras::default(),
             args: view_properties(&Value::Object(command), |name| !command::is_bookkeeping(name))?,
         })
+    }
+
+    /// Gives the arguments what the command could not carry.
+    pub fn add_extras(&mut self, mut extras: Extras) -> Result<()> {
+        for (name, value) in &mut self.args {
+            if let Some(text) = extras.json.swap_remove(name) {
+                *value = Data::from_json(text.as_bytes()).context("the payload's `claimtag` key cannot be read")?;
+            } else if let Data::Tag(tag) = value {
+                tag.witness = extras.identity.swap_remove(name);
+            }
+        }
+        self.extras = extras;
+        Ok(())
     }
 }
 

@@ -1,13 +1,18 @@
 //! The claim tag: Laravel's `ModelIdentifier`.
 
 use super::php::{Object, Value};
-use super::{Data, Name, base_name};
-use anyhow::{Result, anyhow};
 use compact_str::CompactString;
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 use std::fmt;
 
-const CLASS: &str = r"Illuminate\Contracts\Database\ModelIdentifier";
+pub(super) const CLASS: &str = r"Illuminate\Contracts\Database\ModelIdentifier";
+
+pub type Name = CompactString;
+
+/// A class without its namespace.
+pub fn base_name(class: &str) -> &str {
+    class.rsplit('\\').next().unwrap_or(class)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tag {
@@ -18,6 +23,16 @@ pub struct Tag {
     pub connection: Option<Name>,
     /// `None` in Laravel 8, whose tags lack the field.
     pub collection_class: Option<Option<Name>>,
+    /// It rides in the envelope, since Laravel's tag has no field for it.
+    pub witness: Option<Witness>,
+}
+
+/// What tells the rows of a tag from later ones that get their keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Witness {
+    pub columns: Vec<String>,
+    /// For each id, a hash of those columns, unless all were null.
+    pub hashes: Vec<Option<Name>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -45,6 +60,7 @@ impl Tag {
             connection: (!is_empty).then(|| connection.into()),
             ids,
             collection_class: Some(None),
+            witness: None,
         }
     }
 
@@ -62,6 +78,7 @@ impl Tag {
             relations: object.get("relations").into_iter().flat_map(Value::items).filter_map(name).collect(),
             connection: object.get("connection").and_then(name),
             collection_class: object.get("collectionClass").map(name),
+            witness: None,
         })
     }
 
@@ -121,15 +138,6 @@ impl Serialize for Tag {
 }
 
 impl Ids {
-    /// One id may stand for a collection of it.
-    pub fn parse(given: &Data, is_collection: bool) -> Result<Self> {
-        Ok(match given {
-            Data::List(ids) if is_collection => Self::Many(ids.iter().map(Key::parse).collect::<Result<_>>()?),
-            id if is_collection => Self::Many(vec![Key::parse(id)?]),
-            id => Self::One(Key::parse(id)?),
-        })
-    }
-
     pub fn as_mut_slice(&mut self) -> &mut [Key] {
         match self {
             Self::One(key) => std::slice::from_mut(key),
@@ -156,20 +164,6 @@ impl Key {
             Value::Custom { bytes, .. } | Value::String(bytes) => CompactString::from_utf8(bytes).ok().map(Self::Text),
             _ => None,
         }
-    }
-
-    pub fn from_data(data: &Data) -> Option<Self> {
-        match data {
-            Data::Int(number) => Some(Self::Int(*number)),
-            Data::Float(number) if number.fract() == 0.0 => Some(Self::Int(*number as i64)),
-            Data::Text(text) => Some(Self::Text(text.clone())),
-            Data::Json(digits) => Some(Self::Text(Name::new(digits))),
-            _ => None,
-        }
-    }
-
-    fn parse(id: &Data) -> Result<Self> {
-        Self::from_data(id).ok_or_else(|| anyhow!("`{}` is not an id", id.to_json()))
     }
 
     fn to_php(&self) -> Value<'_> {

@@ -1,9 +1,11 @@
 //! Turns a PHP value into the [`Data`] that handlers and the inspector see.
 
-use super::php::{ArrayKey, Object, Value, Visibility};
+use super::data::BYTES_KEY;
+use super::php::{ArrayKey, Object, Value, Visibility, packed};
 use super::{Data, Fields, MAX_DEPTH, Name, Tag};
 use crate::core::clock;
 use anyhow::{Result, bail, ensure};
+use base64::prelude::*;
 use compact_str::{ToCompactString, format_compact};
 use foldhash::HashSet;
 
@@ -49,7 +51,9 @@ fn weight(value: &Value) -> usize {
 fn key_name(key: &ArrayKey) -> Name {
     match key {
         ArrayKey::Int(index) => index.to_compact_string(),
-        ArrayKey::String(bytes) => Name::from_utf8_lossy(bytes),
+        ArrayKey::String(bytes) => {
+            Name::from_utf8(bytes).unwrap_or_else(|_| format_compact!("{BYTES_KEY}:{}", BASE64_STANDARD.encode(bytes)))
+        }
     }
 }
 
@@ -69,7 +73,9 @@ impl<'v, 'a> Viewer<'v, 'a> {
             Value::Int(number) => Data::Int(*number),
             Value::Float(spelling) => Data::float(spelling.parse()?),
             Value::String(bytes) => text_or_binary(bytes),
+            Value::Array(entries) if let Some(bytes) = snapshot_bytes(entries) => Data::Bytes(bytes.into()),
             Value::Array(entries) => self.array(value, entries)?,
+            Value::Packed(bytes) => Data::Packed(packed::to_json(bytes)?.into()),
             Value::Object(object) => match (Tag::from_php(object), date(object)) {
                 (Some(tag), _) => {
                     if self.repeating {
@@ -179,6 +185,16 @@ impl<'v, 'a> Viewer<'v, 'a> {
 
 fn text_or_binary(bytes: &[u8]) -> Data {
     str::from_utf8(bytes).map_or_else(|_| Data::binary(bytes), Data::text)
+}
+
+/// What `Data::to_php` makes of text that is not UTF-8, which no envelope can hold.
+fn snapshot_bytes(entries: &[(ArrayKey, Value)]) -> Option<Vec<u8>> {
+    match entries {
+        [(ArrayKey::String(key), Value::String(text))] if **key == *BYTES_KEY.as_bytes() => {
+            BASE64_STANDARD.decode(text).ok().filter(|bytes| str::from_utf8(bytes).is_err())
+        }
+        _ => None,
+    }
 }
 
 fn date(object: &Object) -> Option<String> {

@@ -39,6 +39,9 @@ pub struct ModelConfig {
     pub table: Option<String>,
     #[serde(deserialize_with = "one_or_list")]
     pub key: Vec<String>,
+    /// The columns that tell a row from a later one with its key. `false` is read as none.
+    #[serde(deserialize_with = "columns_or_false")]
+    pub identity: Option<Vec<String>>,
     pub soft_deletes: Option<bool>,
     /// The column that marks a soft delete, where it is not `deleted_at`.
     pub deleted_at: Option<String>,
@@ -85,6 +88,15 @@ pub struct RelationConfig {
 
 pub(super) fn one_or_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     OneOrList::deserialize(deserializer).map(OneOrList::into_list)
+}
+
+fn columns_or_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    let columns = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Boolean(false) => Some(Vec::new()),
+        written => one_or_list(written).ok().filter(|columns| !columns.is_empty()),
+    };
+    let problem = "`identity` takes columns that never change, as in [\"uuid\"], or false if ids are never reused";
+    columns.map(Some).ok_or_else(|| serde::de::Error::custom(problem))
 }
 
 impl Config {

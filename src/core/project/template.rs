@@ -1,7 +1,10 @@
 //! Fills `{order.id}` in from a job's arguments.
 
-use crate::core::payload::{Data, Ids, Name};
+use super::names::suggest_or_list;
+use crate::core::payload::{Data, Name};
 use anyhow::{Result, bail};
+
+const MOST_SUGGESTED: usize = 100;
 
 /// The paths between braces, each with the text before it, and then the rest.
 pub(super) fn parts(mut template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
@@ -25,34 +28,25 @@ pub fn render(template: &str, args: &[(Name, Data)]) -> Result<String> {
         let Some(path) = path else { continue };
         let mut steps = path.split('.');
         let first = steps.next().unwrap_or_default();
-        let Some(mut value) = args.iter().find(|(name, _)| name == first).map(|(_, value)| value) else {
-            text.extend(["{", path, "}"]);
-            continue;
-        };
-        for step in steps {
-            let next = match value {
-                Data::Null | Data::Tag(_) => break,
-                Data::List(items) => step.parse().ok().and_then(|index: usize| items.get(index)),
-                _ => value.get(step),
-            };
-            let Some(next) = next else {
-                let names = value.fields().iter().map(|(name, _)| name);
-                bail!(
-                    "`{{{path}}}` cannot be filled in, as there is no `{step}`{}",
-                    super::names::suggest_or_list(step, names)
-                )
-            };
-            value = next;
-        }
-        match value {
-            Data::Tag(tag) if let Ids::One(key) = &tag.ids => text.push_str(&key.to_string()),
-            Data::Tag(tag) => {
-                text.push_str(&tag.ids.as_slice().iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
-            }
-            _ => text.push_str(&value.to_plain_text()),
+        match args.iter().find(|(name, _)| name == first) {
+            Some((_, value)) => text.push_str(&fill(value, steps, path)?),
+            None => text.extend(["{", path, "}"]),
         }
     }
     Ok(text)
+}
+
+fn fill(value: &Data, mut steps: std::str::Split<char>, path: &str) -> Result<String> {
+    match (value, steps.next()) {
+        (Data::Tag(tag), _) => Ok(tag.ids.as_slice().iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
+        (Data::Null, _) | (_, None) => Ok(value.to_plain_text().into_owned()),
+        (_, Some(step)) if let Some(member) = value.member(|name| name == step) => fill(&member, steps, path),
+        (_, Some(step)) => {
+            let packed = value.packed_scalars().take(MOST_SUGGESTED).map(|(name, _)| Name::from(name));
+            let names: Vec<_> = value.fields().iter().map(|(name, _)| name.clone()).chain(packed).collect();
+            bail!("`{{{path}}}` cannot be filled in, as there is no `{step}`{}", suggest_or_list(step, &names))
+        }
+    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod batch;
 mod limit;
 mod retry;
+mod summary;
 
 pub use batch::{BatchState, BatchStep, Callback};
 pub use limit::Limit;
@@ -10,6 +11,8 @@ pub use retry::{Decision, Defaults, Outcome, Settings};
 
 /// The class that starts an error. Laravel's own are used where it has one, so that tools that read `failed_jobs` work.
 pub mod exception {
+    pub use super::summary::summary;
+
     pub const MAX_ATTEMPTS: &str = r"Illuminate\Queue\MaxAttemptsExceededException";
     pub const TIMEOUT: &str = r"Illuminate\Queue\TimeoutExceededException";
     pub const MODEL_NOT_FOUND: &str = r"Illuminate\Database\Eloquent\ModelNotFoundException";

@@ -84,8 +84,7 @@ fn with_stderr(error: String, stderr: &str, heading: &str) -> String {
 }
 
 fn last_line(stderr: &str) -> String {
-    let line = stderr.lines().rev().map(str::trim).find(|line| !line.is_empty());
-    line.map(|line| format!(": {}", &line[..line.floor_char_boundary(300)])).unwrap_or_default()
+    exception::summary(stderr).map(|line| format!(": {line}")).unwrap_or_default()
 }
 
 impl Runner {
@@ -161,7 +160,9 @@ impl Runner {
         }
         let (after, is_php) = (reply.after(), task.is_php() || task.concluding.is_some());
         let (stderr, heading) = self.take_stderr();
-        let error = |message: Option<String>| match message.unwrap_or_else(|| "the handler gave no message".into()) {
+        let unsaid =
+            || exception::summary(&stderr).filter(|_| heading == "stderr").unwrap_or("the handler gave no message");
+        let error = |message: Option<String>| match message.unwrap_or_else(|| unsaid().into()) {
             message if is_php => message,
             message if heading == "stderr" => {
                 with_stderr(format!("{}: {message}", exception::HANDLER), &stderr, heading)

@@ -37,6 +37,7 @@ class Project:
         if self._redis:
             lines += ['connection = "redis"', "[connections.redis]"]
             lines += [f'url = "{self._redis.url}"', f'prefix = "{self._redis.prefix}"']
+        lines += ["[models.Order]", "identity = false"]
         return "\n".join([*lines, "[limiters]", f'{HOURLY_LIMITER} = "1/1h"', ""])
 
     def command(self, *arguments: str | Path) -> Command:

@@ -12,6 +12,7 @@ while IFS= read -r job; do
     (set -e; handle "$job") </dev/null
     status=$?
     # Other statuses: "fail" (no retry), and "release" with "after" in seconds.
-    if [ "$status" -eq 0 ]; then reply='"done"'; else reply="\"error\",\"message\":\"status $status\""; fi
-    printf '{"uuid":"%s","status":%s}\n' "${uuid%%\"*}" "$reply" >&3
+    # An error with no "message" takes the last line of stderr.
+    if [ "$status" -eq 0 ]; then reply=done; else reply=error; fi
+    printf '{"uuid":"%s","status":"%s"}\n' "${uuid%%\"*}" "$reply" >&3
 done

@@ -8,6 +8,7 @@ pub const CATALOG: Catalog = Catalog {
     table: "
         select 'column', ordinal_position, column_name,
             case when data_type in ('tinyint', 'smallint', 'mediumint', 'int', 'bigint') then 'integer'
+                when data_type in ('binary', 'varbinary', 'tinyblob', 'blob') then 'binary'
                 when data_type = 'uuid' then 'uuid' end, null
         from information_schema.columns where table_schema = database() and table_name = ?1
         union all

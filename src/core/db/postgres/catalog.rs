@@ -14,6 +14,7 @@ pub const CATALOG: Catalog = Catalog {
             where oid = to_regclass(quote_ident(?1)) and relkind in ('r', 'p', 'v', 'm', 'f')
         )
         select 'column', attnum::int, attname::text, case coalesce(nullif(typbasetype, 0), atttypid)
+            when 17 then 'binary'
             when 20 then 'integer' when 21 then 'integer' when 23 then 'integer' when 2950 then 'uuid' end, ''
         from pg_catalog.pg_attribute join pg_catalog.pg_type t on t.oid = atttypid
         where attrelid = (table wanted) and attnum > 0 and not attisdropped

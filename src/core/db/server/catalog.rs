@@ -7,7 +7,7 @@ use anyhow::Result;
 pub struct Catalog {
     pub table_names: &'static str,
     /// The parts of table `?1`, ordered by the second column:
-    /// - `'column'`, position, name, `'integer'` or `'uuid'` or other text
+    /// - `'column'`, position, name, `'integer'`, `'uuid'`, `'binary'` or other text
     /// - `'primary'`, position, column
     /// - `'foreign'`, position, column, the table and the column that it references
     pub table: &'static str,
@@ -48,6 +48,7 @@ fn column_kind(name: &str) -> ColumnKind {
     match name {
         "integer" => ColumnKind::Integer,
         "uuid" => ColumnKind::Uuid,
+        "binary" => ColumnKind::Binary,
         _ => ColumnKind::Other,
     }
 }

@@ -1,11 +1,12 @@
 //! JSON Lines: an object per line.
 
+use super::line::Line;
+use super::matcher::Matcher;
 use super::text::{NOT_UTF8, Text};
-use super::{Line, Matcher};
 use crate::core::dispatch::{Plan, plan::from_text};
 use crate::core::payload::{Data, Name};
 use crate::core::project::{Argument, ArgumentKind, ScalarType};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::io::{BufRead, BufReader};
 
 struct Reader<'p> {
@@ -35,11 +36,9 @@ impl Reader<'_> {
         let cure = "write one JSON object per line (`jq -c '.[]'` makes that of a list)";
         // Files that were joined end to end each bring their own mark.
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let Data::Map(fields) =
-            Data::from_json(bytes).map_err(|error| anyhow!("line {number} is not JSON ({error}): {cure}"))?
-        else {
-            bail!("line {number} is not an object: {cure}")
-        };
+        let object = Data::from_json(bytes).map_err(|error| anyhow!("line {number} is not JSON ({error}): {cure}"))?;
+        ensure!(bytes.trim_ascii_start().starts_with(b"{"), "line {number} is not an object: {cure}");
+        let fields = object.unpack().into_owned().into_fields();
         if self.positions.is_empty() || !fields.iter().map(|(key, _)| key).eq(&self.keys) {
             self.keys = fields.iter().map(|(key, _)| key.clone()).collect();
             self.positions = self.matcher.positions(&self.keys).with_context(|| format!("line {number}"))?;

@@ -1,17 +1,20 @@
 //! Where the arguments of many jobs come from: a file, a pipe or the rows of a table.
 
 mod csv;
+mod header;
 mod jsonl;
+mod line;
 mod matcher;
 mod quotes;
 mod text;
+
+pub use line::Line;
 
 use super::Plan;
 use crate::core::model::Models;
 use crate::core::payload::Data;
 use crate::core::project::{Argument, names};
 use anyhow::{Context, Result, bail};
-use matcher::Matcher;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::os::fd::AsFd;
@@ -24,14 +27,6 @@ const CHUNK_BYTES: usize = 1 << 20;
 pub enum Format {
     Csv,
     Jsonl,
-}
-
-/// The values that one line gives, in the order of `Plan::arguments`.
-#[derive(Default)]
-pub struct Line {
-    pub number: Option<u64>,
-    pub values: Vec<Option<Data>>,
-    bytes: usize,
 }
 
 pub struct Source<'p> {

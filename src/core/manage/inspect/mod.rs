@@ -8,7 +8,7 @@ use crate::core::clock::Seconds;
 use crate::core::model::{Models, conform};
 use crate::core::payload::php::{self, Value};
 use crate::core::payload::{
-    Body, Contents, Context, Data, Envelope, Fields, Keys, Name, Step, check_size, command, view,
+    Body, Contents, Context, Data, Envelope, Extras, Fields, Keys, Name, Step, check_size, command, view,
 };
 use crate::core::project::{Catalog, JobFile, Lookup};
 use crate::core::rules::Defaults;
@@ -73,7 +73,7 @@ impl Inspector<'_> {
         let envelope = match payload.trim_ascii_start() {
             [b'{' | b'[', ..] => {
                 let envelope = Envelope::parse(payload)?;
-                report.envelope = Data::from_json(payload)?;
+                report.envelope = Data::from_json(payload)?.unpack().into_owned();
                 envelope
             }
             _ => Envelope::default(),
@@ -94,15 +94,16 @@ impl Inspector<'_> {
             } else {
                 "the command cannot be read"
             };
-            let value = php::read(&bytes).context(problem)?;
+            let value = command::read_any(&bytes).context(problem)?;
             contents = if matches!(value, Value::Object(_)) {
                 Contents::of_command(&bytes)?
             } else {
                 Contents { args: vec![("value".into(), view(&value)?)], ..contents }
             };
+            contents.add_extras(envelope.extras(self.keys.unwrap_or(&Keys::default()))?)?;
             if let Value::Object(object) = &value {
                 class = Name::new(&object.class);
-                self.read_command(object, &mut report)?;
+                self.read_command(object, &contents.extras, &mut report)?;
                 // Middleware and the like are left out of the arguments, but can hold tags.
                 roots.push((
                     vec![Step::Name("command".into())],
@@ -181,7 +182,7 @@ impl Inspector<'_> {
         Rc::default()
     }
 
-    fn read_command(&self, object: &php::Object, report: &mut Inspection) -> Result<()> {
+    fn read_command(&self, object: &php::Object, extras: &Extras, report: &mut Inspection) -> Result<()> {
         report.queue = object.get_str("queue").map(Name::new);
         for (key, value) in &object.properties {
             match &*key.as_property().0 {
@@ -194,7 +195,8 @@ impl Inspector<'_> {
         }
         for (index, bytes) in command::links(object).enumerate() {
             let read = || Ok::<_, anyhow::Error>((command::read(bytes)?, Contents::of_command(bytes)?));
-            let (link, contents) = read().with_context(|| format!("link {} of the chain", index + 2))?;
+            let (link, mut contents) = read().with_context(|| format!("link {} of the chain", index + 2))?;
+            contents.add_extras(extras.links.get(index).cloned().unwrap_or_default())?;
             report.chained.push(Link {
                 job: Name::new(&link.class),
                 queue: link.get_str("queue").map(Name::new),

@@ -1,7 +1,7 @@
 //! Tries each tag of an inspected payload against the database.
 
 use super::{Inspection, Inspector};
-use crate::core::model::{Claim, Query, Record};
+use crate::core::model::{Claim, Query, Record, in_order};
 use crate::core::payload::{Data, Ids, Key, Name, Step, Tag};
 use crate::core::project::{Argument, JobFile, ModelArgument};
 use serde::Serialize;
@@ -141,7 +141,7 @@ impl Inspector<'_> {
                 Tag::describe(tag.model_name(), &trashed)
             ));
         }
-        let mut values: Vec<_> = rows.into_iter().flatten().map(Record::into_data).collect();
+        let mut values: Vec<_> = in_order(rows).into_iter().flatten().map(Record::into_data).collect();
         let related: usize = values.iter().map(related_rows).sum();
         if related >= HEAVY_ROWS || queries.len() > HEAVY_QUERIES {
             warn(format!(

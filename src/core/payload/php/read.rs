@@ -4,6 +4,9 @@ use super::{ArrayKey, Object, Value};
 use crate::core::payload::MAX_DEPTH;
 use std::fmt;
 
+/// A smaller array costs little as entries.
+const PACKED_BYTES: usize = 64 << 10;
+
 #[derive(Debug, PartialEq)]
 pub struct ReadError {
     pub offset: usize,
@@ -20,19 +23,37 @@ impl std::error::Error for ReadError {}
 
 type Result<T> = std::result::Result<T, Box<ReadError>>;
 
+/// Whether a property of a class may be left packed.
+type MayPack = fn(&str, &ArrayKey) -> bool;
+
 pub fn read(bytes: &[u8]) -> std::result::Result<Value<'_>, ReadError> {
-    Reader { bytes, at: 0, slots: 0, depth: 0 }.whole().map_err(|error| *error)
+    Reader::new(bytes, 0).whole().map_err(|error| *error)
+}
+
+/// Like [`read`], leaving large arrays of plain values as [`Value::Packed`].
+pub fn read_packing(bytes: &[u8], may_pack: MayPack) -> std::result::Result<Value<'_>, ReadError> {
+    let mut reader = Reader { may_pack, ..Reader::new(bytes, 0) };
+    let value = reader.whole().map_err(|error| *error)?;
+    // References count the values inside arrays, and may point at them.
+    if reader.has_packed && reader.has_references { read(bytes) } else { Ok(value) }
 }
 
 #[derive(Clone)]
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     bytes: &'a [u8],
     at: usize,
     slots: usize,
     depth: usize,
+    may_pack: MayPack,
+    has_packed: bool,
+    has_references: bool,
 }
 
 impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8], depth: usize) -> Self {
+        Self { bytes, at: 0, slots: 0, depth, may_pack: |_, _| false, has_packed: false, has_references: false }
+    }
+
     fn whole(&mut self) -> Result<Value<'a>> {
         let value = self.value()?;
         if self.at < self.bytes.len() { self.fail("extra data after the value") } else { Ok(value) }
@@ -120,7 +141,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn value(&mut self) -> Result<Value<'a>> {
+    pub fn value(&mut self) -> Result<Value<'a>> {
         let kind = self.kind()?;
         let earlier = self.slots;
         self.slots += usize::from(kind != b'R');
@@ -128,8 +149,11 @@ impl<'a> Reader<'a> {
             b'N' => Value::Null,
             b'i' => Value::Int(self.integer(b';')?),
             b's' => Value::String(self.string(b';')?.into()),
-            b'a' => Value::Array(self.entries()?),
-            b'O' => Value::Object(Object { class: self.name(b':')?.into(), properties: self.entries()? }),
+            b'a' => Value::Array(self.entries(None)?),
+            b'O' => {
+                let class = self.name(b':')?;
+                Value::Object(Object { class: class.into(), properties: self.entries(Some(class))? })
+            }
             b'C' => self.custom()?,
             _ => self.rare_scalar(kind, earlier)?,
         })
@@ -157,6 +181,7 @@ impl<'a> Reader<'a> {
                 )
             }
             _ => {
+                self.has_references = true;
                 let slot = usize::try_from(self.integer(b';')?).ok().filter(|slot| (1..=earlier_slots).contains(slot));
                 (
                     slot.map(|slot| Value::Ref { variable: kind == b'R', slot }),
@@ -179,20 +204,71 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn entries(&mut self) -> Result<Vec<(ArrayKey<'a>, Value<'a>)>> {
+    /// The count and the brace that start an array's entries or an object's properties.
+    fn open(&mut self) -> Result<usize> {
         self.descend()?;
         let count = self.length()?;
-        self.expect(b'{')?;
+        self.expect(b'{').map(|()| count)
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        self.depth -= 1;
+        self.expect(b'}')
+    }
+
+    /// Enters the next value if it is an array, and returns its count.
+    pub fn open_array(&mut self) -> Result<Option<usize>> {
+        if self.bytes.get(self.at) != Some(&b'a') {
+            return Ok(None);
+        }
+        self.kind()?;
+        self.slots += 1;
+        self.open().map(Some)
+    }
+
+    fn entries(&mut self, class: Option<&str>) -> Result<Vec<(ArrayKey<'a>, Value<'a>)>> {
+        let count = self.open()?;
         let mut entries = Vec::with_capacity(count.min(16));
         for _ in 0..count {
             let key = self.key()?;
-            entries.push((key, self.value()?));
+            let value = class.and_then(|class| self.packed(class, &key)).map_or_else(|| self.value(), Ok)?;
+            entries.push((key, value));
         }
-        self.depth -= 1;
-        self.expect(b'}').map(|()| entries)
+        self.close().map(|()| entries)
     }
 
-    fn key(&mut self) -> Result<ArrayKey<'a>> {
+    fn packed(&mut self, class: &str, key: &ArrayKey) -> Option<Value<'a>> {
+        let rest = &self.bytes[self.at..];
+        if rest.len() < PACKED_BYTES || rest[0] != b'a' || !(self.may_pack)(class, key) {
+            return None;
+        }
+        let mut ahead = self.clone();
+        ahead.skip_plain(&mut Vec::new()).ok()?;
+        let bytes = Some(&rest[..ahead.at - self.at]).filter(|bytes| bytes.len() >= PACKED_BYTES)?;
+        *self = Self { has_packed: true, ..ahead };
+        Some(Value::Packed(bytes.into()))
+    }
+
+    /// Passes over a value that JSON can hold as it is, noting for each array in it whether it is a list.
+    pub fn skip_plain(&mut self, are_lists: &mut Vec<bool>) -> Result<()> {
+        let Some(count) = self.open_array()? else {
+            let is_plain = matches!(self.bytes.get(self.at), Some(b'N' | b'b' | b'i' | b'd' | b's'))
+                && !matches!(self.value()?, Value::String(bytes) if str::from_utf8(&bytes).is_err());
+            return if is_plain { Ok(()) } else { self.fail("expected a plain value") };
+        };
+        let own = are_lists.len();
+        are_lists.push(true);
+        for index in 0..count {
+            match self.key()? {
+                ArrayKey::String(key) if str::from_utf8(&key).is_err() => return self.fail("a key is not UTF-8"),
+                key => are_lists[own] &= key == ArrayKey::Int(index as i64),
+            }
+            self.skip_plain(are_lists)?;
+        }
+        self.close()
+    }
+
+    pub fn key(&mut self) -> Result<ArrayKey<'a>> {
         match self.kind()? {
             b'i' => Ok(ArrayKey::Int(self.integer(b';')?)),
             b's' => Ok(ArrayKey::String(self.string(b';')?.into())),
@@ -210,7 +286,7 @@ impl<'a> Reader<'a> {
         let mut inner = Reader { bytes, at: 0, ..self.clone() };
         let nested = inner.whole().ok().map(Box::new);
         if nested.is_some() {
-            self.slots = inner.slots;
+            *self = Reader { bytes: self.bytes, at: self.at, ..inner };
         }
         self.depth -= 1;
         Ok(Value::Custom { class, bytes: bytes.into(), nested })

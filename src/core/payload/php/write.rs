@@ -3,13 +3,17 @@
 use super::{ArrayKey, Value};
 
 impl Value<'_> {
+    pub fn float(number: f64) -> Self {
+        Self::Float(spell_float(number).into())
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(256);
         self.write(&mut out);
         out
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Null => out.extend(b"N;"),
             Self::Bool(flag) => number(out, b"b:", u8::from(*flag), b";"),
@@ -20,6 +24,7 @@ impl Value<'_> {
                 out.extend(b"a");
                 entries(out, items);
             }
+            Self::Packed(bytes) => out.extend_from_slice(bytes),
             Self::Object(object) => {
                 quoted(out, b"O:", object.class.as_bytes(), b"\"");
                 entries(out, &object.properties);
@@ -32,6 +37,15 @@ impl Value<'_> {
                 out.push(b'}');
             }
             Self::Ref { variable, slot } => number(out, if *variable { b"R:" } else { b"r:" }, *slot, b";"),
+        }
+    }
+}
+
+impl ArrayKey<'_> {
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Int(index) => number(out, b"i:", *index, b";"),
+            Self::String(bytes) => quoted(out, b"s:", bytes, b"\";"),
         }
     }
 }
@@ -51,10 +65,7 @@ fn quoted(out: &mut Vec<u8>, before: &[u8], bytes: &[u8], after: &[u8]) {
 fn entries(out: &mut Vec<u8>, entries: &[(ArrayKey, Value)]) {
     number(out, b":", entries.len(), b":{");
     for (key, value) in entries {
-        match key {
-            ArrayKey::Int(index) => number(out, b"i:", *index, b";"),
-            ArrayKey::String(bytes) => quoted(out, b"s:", bytes, b"\";"),
-        }
+        key.write(out);
         value.write(out);
     }
     out.push(b'}');

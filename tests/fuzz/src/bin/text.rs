@@ -16,6 +16,8 @@ fuzz_target!(|input: &[u8]| -> Corpus { run(input, check) });
 thread_local! {
     static ARGS: Fields = Data::from_json(br#"{"order":{"id":6,"items":[{"id":1}],"note":null},"n":1.5}"#)
         .unwrap()
+        .unpack()
+        .into_owned()
         .into_fields();
 }
 
