@@ -4,7 +4,7 @@
 use crate::site::Site;
 use serde_json::json;
 
-const BYTES: usize = 3 << 20;
+const BYTES: usize = 6 << 20;
 
 /// Runs a payload, and checks the worker's peak against that for an empty one. Returns what the handler got.
 fn run_within_bounds(payload: &str) -> String {

@@ -145,7 +145,8 @@ mod keys {
             "postgres" => format!(r"'\x{}'", bare(id)),
             _ => format!("x'{}'", bare(id)),
         };
-        let forms: [(&str, &dyn Fn(&str) -> String); 4] = [
+        type Literal<'f> = &'f dyn Fn(&str) -> String;
+        let forms: [(&str, Literal); 4] = [
             ("char(32)", &|id| format!("'{}'", bare(id))),
             ("char(36)", &|id| format!("'{}'", id.to_uppercase())),
             (if site.kind == "postgres" { "uuid" } else { "char(36)" }, &|id| format!("'{id}'")),

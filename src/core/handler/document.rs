@@ -77,6 +77,8 @@ impl Serialize for Document<'_> {
 impl Document<'_> {
     pub fn write_line(&self, out: &mut Vec<u8>) {
         let start = out.len();
+        // Growing would copy a large argument twice.
+        out.reserve(self.args.iter().map(|(_, value)| value.bytes()).sum::<usize>() + 512);
         serde_json::to_writer(&mut *out, self).expect("a document is JSON");
         // Node's `readline` ends a line at these two as well.
         if memchr::memmem::find_iter(&out[start..], b"\xE2\x80").any(|at| matches!(out[start + at + 2], 0xA8 | 0xA9)) {

@@ -1,7 +1,7 @@
 //! `claimtag.toml`.
 
-use super::toml_file::{OneOrList, Span, TomlFile};
-use super::{CONFIG_FILE, Supervisor};
+use super::toml_file::{Span, TomlFile, one_or_list};
+use super::{CONFIG_FILE, ROOT_VARIABLE, Supervisor};
 use crate::core::rules::Limit;
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -86,10 +86,6 @@ pub struct RelationConfig {
     pub id_column: Option<String>,
 }
 
-pub(super) fn one_or_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    OneOrList::deserialize(deserializer).map(OneOrList::into_list)
-}
-
 fn columns_or_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     let columns = match toml::Value::deserialize(deserializer)? {
         toml::Value::Boolean(false) => Some(Vec::new()),
@@ -106,7 +102,13 @@ impl Config {
         }
         TomlFile::read(root, Path::new(CONFIG_FILE))
             .and_then(|file| Self::parse(&file))
-            .or_else(|error| Supervisor::last_good_config(root).ok_or(error))
+            .or_else(|error| Self::last_good(root).ok_or(error))
+    }
+
+    /// What lets a supervised worker start while the file is broken.
+    fn last_good(root: &Path) -> Option<Self> {
+        std::env::var_os(ROOT_VARIABLE).filter(|supervised| supervised == root)?;
+        Self::from_text(&std::env::var(Supervisor::LAST_GOOD_VARIABLE).ok()?).ok()
     }
 
     pub fn from_text(text: &str) -> Result<Self> {

@@ -166,6 +166,15 @@ impl Project {
         Ok(connection)
     }
 
+    /// The app, if `connection` is its default one as we read it and nobody has said otherwise.
+    pub fn followed_app(&self, connection: &str) -> Option<&Laravel> {
+        let is_overridden = self.database_override.is_some()
+            || self.config.database.is_some()
+            || self.config.connection.is_some()
+            || self.config.connections.contains_key(connection);
+        self.laravel.as_ref().filter(|app| app.queue_connection == connection && !is_overridden)
+    }
+
     /// The app's settings as they apply to one of its queue connections.
     fn laravel_for(&self, connection: &str) -> Result<Option<Cow<'_, Laravel>>> {
         Ok(match &self.laravel {

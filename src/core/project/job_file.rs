@@ -1,7 +1,7 @@
 //! A job file: `jobs/ShipOrder.toml`.
 
 use super::argument::{self, Argument, ScalarType};
-use super::names::{self, suggest_or_list};
+use super::names::{self, is_queue_name, suggest_or_list};
 use super::toml_file::{OneOrList, ShortOrLong, Span, TomlFile};
 use super::{CONFIG_FILE, Config, template};
 use crate::core::clock::{self, Seconds};
@@ -319,10 +319,6 @@ impl JobFile {
             delete_when_missing_models: self.delete_when_missing_models.unwrap_or(false),
         }
     }
-}
-
-pub fn is_queue_name(name: &str) -> bool {
-    (1..=255).contains(&name.chars().count()) && name != "*" && !name.contains([',', '\0']) && name.trim() == name
 }
 
 fn lock_key(written: Option<Data>, args: &[Argument]) -> Result<Option<LockKey>, String> {

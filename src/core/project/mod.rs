@@ -8,6 +8,7 @@ mod dotenv;
 mod job_file;
 pub mod laravel;
 pub mod names;
+mod root;
 mod shape;
 mod supervisor;
 mod template;
@@ -18,96 +19,9 @@ pub use catalog::{Catalog, Lookup, Stamp};
 pub use config::{Config, ModelConfig, RelationConfig, RelationKind};
 pub use connection::{Connection, Database};
 pub use dotenv::Env;
-pub use job_file::{CommandLine, Handler, JobFile, LockKey, is_queue_name};
+pub use job_file::{CommandLine, Handler, JobFile, LockKey};
+pub use names::{CONFIG_FILE, DATABASE_VARIABLE, ROOT_VARIABLE, is_queue_name};
+pub use root::Project;
 pub use shape::Shape;
 pub use supervisor::Supervisor;
 pub use template::render;
-
-use super::db::{Access, Db, Location};
-use super::payload::Keys;
-use anyhow::{Context, Result, ensure};
-use laravel::Laravel;
-use std::cell::RefCell;
-use std::path::{Path, PathBuf};
-
-pub const CONFIG_FILE: &str = "claimtag.toml";
-/// Set for handlers, so that a `claimtag` inside one finds this project wherever it has gone.
-pub const ROOT_VARIABLE: &str = "CLAIMTAG_ROOT";
-pub const DATABASE_VARIABLE: &str = "CLAIMTAG_DATABASE";
-
-pub struct Project {
-    pub root: PathBuf,
-    /// Whether `claimtag.toml` or `artisan` marks the root.
-    pub is_marked: bool,
-    pub config: Config,
-    pub env: Env,
-    pub laravel: Option<Laravel>,
-    /// From `--database` or `CLAIMTAG_DATABASE`.
-    pub database_override: Option<Location>,
-    open: RefCell<Vec<(Location, Access, Db)>>,
-}
-
-impl Project {
-    pub fn find(directory: Option<&Path>, database: Option<&str>) -> Result<Self> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let inherited = variable(ROOT_VARIABLE).map(PathBuf::from);
-        let start = match directory.or(inherited.as_deref()) {
-            Some(start) => {
-                start.canonicalize().with_context(|| format!("cannot use the folder {}", start.display()))?
-            }
-            None => std::env::current_dir().context("cannot find the current folder")?,
-        };
-        ensure!(
-            directory.is_none() || start.is_dir(),
-            "{} is not a folder: give -C the project's folder",
-            start.display()
-        );
-        let marked =
-            start.ancestors().find(|folder| folder.join(CONFIG_FILE).is_file() || folder.join("artisan").is_file());
-        let root = marked.unwrap_or(&start).to_owned();
-
-        // A handler that turns to another project with -C leaves its own project's database behind.
-        let from_environment =
-            variable(DATABASE_VARIABLE).filter(|_| inherited.is_none_or(|inherited| inherited == root));
-        let database_override =
-            database.or(from_environment.as_deref()).map(|text| Location::parse(text, &start)).transpose()?;
-        let env = Env::load(&root)?;
-        let laravel = root.join("artisan").is_file().then(|| Laravel::read(&root, &env)).transpose()?;
-        Ok(Self {
-            is_marked: marked.is_some(),
-            config: Config::load(&root)?,
-            root,
-            env,
-            laravel,
-            database_override,
-            open: RefCell::default(),
-        })
-    }
-
-    /// One connection per database, so that the queue and the rows can share a transaction.
-    pub fn open(&self, location: &Location, access: Access) -> Result<Db> {
-        let serves = |had: Access| had != Access::Read || access == Access::Read;
-        if let Some((.., db)) = self.open.borrow().iter().find(|(open, had, _)| open == location && serves(*had)) {
-            return Ok(db.clone());
-        }
-        let db = Db::open(location, access)?;
-        self.open.borrow_mut().push((location.clone(), access, db.clone()));
-        Ok(db)
-    }
-
-    pub fn keys(&self) -> Keys {
-        let current = self.laravel.as_ref().and_then(|app| app.app_key.clone()).or_else(|| self.env.get("APP_KEY"));
-        Keys::new(current.as_deref(), self.env.get("APP_PREVIOUS_KEYS").as_deref())
-    }
-
-    /// The zone of `failed_jobs.failed_at`.
-    pub fn timezone(&self) -> &str {
-        self.laravel.as_ref().map_or("UTC", |laravel| &laravel.timezone)
-    }
-
-    /// The source of one of the Laravel app's own classes, where it is in its usual place.
-    pub fn php_source(&self, class: &str) -> Option<String> {
-        let name = class.strip_prefix(r"App\").filter(|name| name.split('\\').all(names::is_identifier))?;
-        std::fs::read_to_string(self.root.join(format!("app/{}.php", name.replace('\\', "/")))).ok()
-    }
-}

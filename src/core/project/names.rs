@@ -1,5 +1,14 @@
 //! Comparing names: the nearest to a misspelling, and the form that variables and SQL parameters take.
 
+pub const CONFIG_FILE: &str = "claimtag.toml";
+/// Set for handlers, so that a `claimtag` inside one finds this project wherever it has gone.
+pub const ROOT_VARIABLE: &str = "CLAIMTAG_ROOT";
+pub const DATABASE_VARIABLE: &str = "CLAIMTAG_DATABASE";
+
+pub fn is_queue_name(name: &str) -> bool {
+    (1..=255).contains(&name.chars().count()) && name != "*" && !name.contains([',', '\0']) && name.trim() == name
+}
+
 /// ``; did you mean `x`?`` for the candidate nearest to `name`, or nothing if none is near.
 pub fn suggest<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> String {
     let name = name.to_lowercase();

@@ -1,9 +1,9 @@
 //! A pool of workers in `[supervisors.*]`.
 
-use super::toml_file::{OneOrList, Span};
-use super::{Config, ROOT_VARIABLE, is_queue_name};
+use super::is_queue_name;
+use super::toml_file::{OneOrList, Span, one_or_list};
 use serde::{Deserialize, Deserializer};
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 const GROW_AFTER: Duration = Duration::from_secs(1);
 const SHRINK_AFTER: Duration = Duration::from_secs(30);
@@ -37,7 +37,7 @@ pub struct Supervisor {
 
 /// A list, or one text with commas as `--queue` takes it.
 fn queue_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let written = super::config::one_or_list(deserializer)?;
+    let written = one_or_list(deserializer)?;
     Ok(written.iter().flat_map(|names| names.split(',')).map(|name| name.trim().into()).collect())
 }
 
@@ -48,12 +48,6 @@ fn spans<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Span>, D::Err
 impl Supervisor {
     /// Carries the text of the last `claimtag.toml` that loaded from a supervisor to its workers.
     pub const LAST_GOOD_VARIABLE: &str = "CLAIMTAG_LAST_GOOD_CONFIG";
-
-    /// What lets a supervised worker start while the file is broken.
-    pub(super) fn last_good_config(root: &Path) -> Option<Config> {
-        std::env::var_os(ROOT_VARIABLE).filter(|supervised| supervised == root)?;
-        Config::from_text(&std::env::var(Self::LAST_GOOD_VARIABLE).ok()?).ok()
-    }
 
     pub fn min_processes(&self) -> usize {
         self.min_processes.unwrap_or(1) as usize

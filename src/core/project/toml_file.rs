@@ -142,3 +142,7 @@ impl<'de> Deserialize<'de> for Span {
         clock::parse_duration(&text).map(Self).map_err(de::Error::custom)
     }
 }
+
+pub(super) fn one_or_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    OneOrList::deserialize(deserializer).map(OneOrList::into_list)
+}

@@ -1,69 +1,19 @@
 //! Reads any payload and says what is in it, what redeeming it would find, and what might bite. Executes nothing.
 
+mod report;
 mod tags;
 
-pub use tags::{TagReport, TagState};
+pub use report::{Inspection, Inspector, Link, TagReport, TagState};
 
-use crate::core::clock::Seconds;
-use crate::core::model::{Models, conform};
+use crate::core::model::conform;
 use crate::core::payload::php::{self, Value};
 use crate::core::payload::{
     Body, Contents, Context, Data, Envelope, Extras, Fields, Keys, Name, Step, check_size, command, view,
 };
-use crate::core::project::{Catalog, JobFile, Lookup};
 use crate::core::rules::Defaults;
 use anyhow::{Context as _, Result};
-use indexmap::IndexMap;
-use serde::Serialize;
-use std::rc::Rc;
 
 const LARGE_PAYLOAD: usize = 256 << 10;
-
-pub struct Inspector<'a> {
-    pub catalog: &'a mut Catalog,
-    /// `None` leaves an encrypted command shut.
-    pub keys: Option<&'a Keys>,
-    /// `None` where there is no database.
-    pub models: Option<&'a Models>,
-    pub shows_rows: bool,
-}
-
-#[derive(Default, Serialize)]
-pub struct Inspection {
-    pub uuid: Option<Name>,
-    pub job: String,
-    /// The wrapper, for a mailable, notification, listener, broadcast or closure.
-    pub class: Name,
-    pub bytes: usize,
-    /// Null for a bare command.
-    pub envelope: Data,
-    pub encrypted: bool,
-    pub tries: u32,
-    pub backoff: Vec<Seconds>,
-    pub timeout: Option<f64>,
-    #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
-    pub retry_until: Option<Seconds>,
-    /// Where the command names one.
-    pub queue: Option<Name>,
-    pub delay: Option<Seconds>,
-    pub batch: Option<Name>,
-    pub args: Data,
-    pub chained: Vec<Link>,
-    pub context: Data,
-    pub tags: Vec<TagReport>,
-    pub warnings: Vec<String>,
-    /// Bytes per argument, as serialized, and for the chain, the Context and the rest.
-    pub sizes: IndexMap<String, usize>,
-    #[serde(skip)]
-    pub command: Option<Vec<u8>>,
-}
-
-#[derive(Serialize)]
-pub struct Link {
-    pub job: Name,
-    pub queue: Option<Name>,
-    pub args: Data,
-}
 
 impl Inspector<'_> {
     /// An envelope, or a bare command, encrypted or not.
@@ -171,15 +121,6 @@ impl Inspector<'_> {
             );
         }
         Ok(report)
-    }
-
-    fn file(&mut self, class: &str, warnings: &mut Vec<String>) -> Rc<JobFile> {
-        match self.catalog.find(class) {
-            Lookup::Found(file) => return file,
-            Lookup::Broken(problem) => warnings.push(format!("its job file is broken, which holds it back: {problem}")),
-            Lookup::Unknown => {}
-        }
-        Rc::default()
     }
 
     fn read_command(&self, object: &php::Object, extras: &Extras, report: &mut Inspection) -> Result<()> {

@@ -1,38 +1,14 @@
 //! Tries each tag of an inspected payload against the database.
 
-use super::{Inspection, Inspector};
-use crate::core::model::{Claim, Query, Record, in_order};
+use super::{Inspection, Inspector, TagReport, TagState};
+use crate::core::model::{Claim, Record, in_order};
 use crate::core::payload::{Data, Ids, Key, Name, Step, Tag};
-use crate::core::project::{Argument, JobFile, ModelArgument};
-use serde::Serialize;
+use crate::core::project::{Argument, JobFile, Lookup, ModelArgument};
 use std::rc::Rc;
 
 const HEAVY_ROWS: usize = 500;
 const HEAVY_QUERIES: usize = 6;
 const MOST_WARNINGS: usize = 50;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TagState {
-    Found,
-    Trashed,
-    Partial,
-    Missing,
-    Unknown,
-}
-
-#[derive(Serialize)]
-pub struct TagReport {
-    pub path: Vec<Step>,
-    pub class: Option<Name>,
-    pub id: Ids,
-    pub relations: Vec<Name>,
-    pub connection: Option<Name>,
-    pub state: TagState,
-    pub queries: Vec<Query>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<Data>,
-}
 
 fn dotted(path: &[Step]) -> String {
     path.iter()
@@ -43,6 +19,15 @@ fn dotted(path: &[Step]) -> String {
 }
 
 impl Inspector<'_> {
+    pub(super) fn file(&mut self, class: &str, warnings: &mut Vec<String>) -> Rc<JobFile> {
+        match self.catalog.find(class) {
+            Lookup::Found(file) => return file,
+            Lookup::Broken(problem) => warnings.push(format!("its job file is broken, which holds it back: {problem}")),
+            Lookup::Unknown => {}
+        }
+        Rc::default()
+    }
+
     pub(super) fn find_tags(&mut self, report: &mut Inspection, file: &Rc<JobFile>, more: &[(Vec<Step>, Data)]) {
         let name = |name: &str| Step::Name(name.into());
         let mut roots = vec![(vec![name("command")], &report.args, file.clone())];

@@ -18,7 +18,7 @@ pub fn to_json(bytes: &[u8]) -> Result<String> {
 
 fn write_json(reader: &mut Reader, are_lists: &mut impl Iterator<Item = bool>, out: &mut Vec<u8>) -> Result<()> {
     let Some(count) = reader.open_array()? else {
-        return Ok(match reader.value()? {
+        match reader.value()? {
             Value::Null => out.extend(b"null"),
             Value::Bool(flag) => serde_json::to_writer(out, &flag)?,
             Value::Int(number) => serde_json::to_writer(out, &number)?,
@@ -28,7 +28,8 @@ fn write_json(reader: &mut Reader, are_lists: &mut impl Iterator<Item = bool>, o
             },
             Value::String(bytes) => serde_json::to_writer(out, str::from_utf8(&bytes)?)?,
             _ => bail!("a packed array holds an object"),
-        });
+        }
+        return Ok(());
     };
     let is_list = are_lists.next() == Some(true);
     out.push(if is_list { b'[' } else { b'{' });

@@ -1,21 +1,10 @@
 //! Compares the settings that we read with those of the running app, whose code may have changed them.
 
-use super::{CacheStore, Env, Laravel, evaluate::Scope};
+use super::{CacheStore, Laravel, evaluate::Scope};
 use crate::core::db::{Dialect, Location};
-use crate::core::project::Project;
+use crate::core::project::Env;
 use serde_json::Value;
 use std::path::Path;
-
-impl Project {
-    /// The app, if `connection` is its default one as we read it and nobody has said otherwise.
-    pub fn followed_app(&self, connection: &str) -> Option<&Laravel> {
-        let is_overridden = self.database_override.is_some()
-            || self.config.database.is_some()
-            || self.config.connection.is_some()
-            || self.config.connections.contains_key(connection);
-        self.laravel.as_ref().filter(|app| app.queue_connection == connection && !is_overridden)
-    }
-}
 
 impl Laravel {
     /// A sentence for each setting that matters to the queue and differs in the bridge's `ready` report.

@@ -1,4 +1,7 @@
-use super::*;
+use super::{CacheStore, Laravel};
+use crate::core::db::Location;
+use crate::core::project::Env;
+use anyhow::Result;
 use serde_json::json;
 use std::{collections::HashMap, fs};
 

@@ -13,12 +13,10 @@ pub fn major(root: &Path) -> u32 {
     installed().or_else(required).unwrap_or_else(guessed)
 }
 
-impl super::Laravel {
-    /// What precedes a lock's key in the `file` store, which changed in 12.36.
-    pub fn file_lock_prefix(&self) -> &'static str {
-        let minor = || number_after(&application_source(&self.root)?, " VERSION = '12.");
-        if self.major < 12 || minor().is_some_and(|minor| minor < 36) { "" } else { "file-store-lock:" }
-    }
+/// What precedes a lock's key in the `file` store, which changed in 12.36.
+pub fn file_lock_prefix(root: &Path, major: u32) -> &'static str {
+    let minor = || number_after(&application_source(root)?, " VERSION = '12.");
+    if major < 12 || minor().is_some_and(|minor| minor < 36) { "" } else { "file-store-lock:" }
 }
 
 /// The file is long, and its version comes early.
