@@ -72,7 +72,7 @@ fn a_job_for_a_later_row_is_no_duplicate() {
     site.dispatch("Once person=2");
     site.ok("dispatch Once person=2").says(&["already queued"]);
     replace_bob(&site).dispatch("Once person=2");
-    assert_eq!(site.run("queue:work --drain").output(), ["Carol"]);
+    assert_eq!(site.run("queue:work --drain").exits(1).output(), ["Carol"]);
 }
 
 #[test]

@@ -112,10 +112,11 @@ fn no_line_above_a_header_is_dropped_if_it_could_be_a_job() {
 }
 
 #[test]
-fn what_psql_prints_around_a_result_is_no_job() {
+fn what_psql_or_markdown_puts_around_a_table_is_no_job() {
     let site = numbers();
     for text in [
         "name\na\nb\n(2 rows)\n",
+        "```csv\nname\na\nb\n```\n",
         "name|kind\na|x\n(1 row)\nname|kind\nb|y\n(1 row)\n",
         " name \n------\n a\n b\n(2 rows)\n\n",
         " name | kind \n------+------\n a    | x\n b    | \n(2 rows)\n\n",

@@ -1,6 +1,6 @@
 //! CSV and its relatives.
 
-use super::header::{SAMPLE_BYTES, find_header, is_blank, is_rule, reader};
+use super::header::{SAMPLE_BYTES, find_header, is_blank, is_fence, is_rule, reader};
 use super::line::Line;
 use super::quotes::Quotes;
 use super::text::Text;
@@ -66,7 +66,8 @@ pub fn lines(plan: &Plan, mut text: Text) -> Result<impl Iterator<Item = Result<
             let is_header = seen <= header.skip
                 || header.names.len() > 1 && header.is_repeated(&record)
                 || header.has_rule && is_rule(&record);
-            if !is_header && record.as_slice() != END.trim_ascii() && !record.iter().all(is_blank) {
+            if !is_header && record.as_slice() != END.trim_ascii() && !record.iter().all(is_blank) && !is_fence(&record)
+            {
                 match footer_count(&record) {
                     Some(count) if count == std::mem::take(&mut rows) => continue,
                     Some(count) => {

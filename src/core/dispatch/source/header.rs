@@ -40,6 +40,11 @@ pub fn is_rule(record: &ByteRecord) -> bool {
     text.iter().all(|byte| b"-+: ".contains(byte)) && memchr::memmem::find(text, b"---").is_some()
 }
 
+/// What is left of Markdown around a pasted table.
+pub fn is_fence(record: &ByteRecord) -> bool {
+    record.len() == 1 && matches!(record[0].trim_ascii(), b"```" | b"```csv" | b"```tsv" | b"```text")
+}
+
 fn filled_cells(record: &ByteRecord) -> usize {
     record.iter().filter(|cell| !is_blank(cell)).count()
 }
@@ -138,7 +143,7 @@ impl Header {
         let (gap, own_line) = gap_and_line(own);
         let is_set_apart = gap > 0 || above.last().is_some_and(|record| filled_cells(record) == 0);
         let is_title = |record: &ByteRecord| match record.iter().position(|cell| !is_blank(cell)) {
-            _ if record.as_slice().starts_with(b"sep=") || !self.could_be_job(plan, record) => true,
+            _ if record.as_slice().starts_with(b"sep=") || is_fence(record) || !self.could_be_job(plan, record) => true,
             _ if record.len() < self.names.len() => {
                 String::from_utf8_lossy(record.as_slice()).contains(char::is_alphabetic)
             }
