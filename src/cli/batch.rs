@@ -7,11 +7,11 @@ use super::{Console, Exit};
 use crate::core::clock::{self, parse_duration};
 use crate::core::db::Access;
 use crate::core::dispatch::wait;
+use crate::core::ledger::Batch;
 use crate::core::manage;
 use crate::core::project::Project;
-use crate::core::queue::Store;
-use crate::core::queue::books::Batch;
 use crate::core::rules::exception;
+use crate::core::store::Store;
 use anyhow::Result;
 use clap::Args;
 use console::{Style, style};
@@ -87,7 +87,17 @@ pub struct Prune {
 
 fn tally(batch: &Batch) -> String {
     let state = &batch.state;
-    format!("{}: {} of {} done, {} failed", state.status(), state.total - state.pending, state.total, state.stuck)
+    let callbacks = match state.failed_callbacks() {
+        0 => String::new(),
+        count => format!(", and {} failed", counted(count as u64, "callback", "callbacks")),
+    };
+    format!(
+        "{}: {} of {} done, {} failed{callbacks}",
+        state.status(),
+        state.total - state.pending,
+        state.total,
+        state.stuck
+    )
 }
 
 fn write_line(batch: &Batch, out: &mut Console) -> Result<()> {
@@ -104,7 +114,7 @@ fn write_line(batch: &Batch, out: &mut Console) -> Result<()> {
 impl List {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let mut count = 0;
-        Store::open(project, None, Access::Read)?.books.batches.each(self.limit, |batch| {
+        Store::open(project, None, Access::Read)?.ledger.batches.each(self.limit, |batch| {
             if out.json { out.json_item(&manage::BatchView::of(&batch)) } else { write_line(&batch, out) }?;
             count += 1;
             Ok(true)
@@ -224,7 +234,7 @@ impl Retry {
 impl Prune {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let store = Store::open(project, None, Access::Write)?;
-        let before = |hours| hours_ago(store.books.db().now(), hours);
+        let before = |hours| hours_ago(store.ledger.failed.table.db.now(), hours);
         out.note_change();
         let deleted =
             manage::prune_batches(&store, before(self.hours), self.unfinished.map(before), self.cancelled.map(before))?;

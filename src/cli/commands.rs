@@ -133,7 +133,7 @@ pub fn run() -> Result<Exit> {
         Some(Command::Retry(command)) => command.run(&project()?, out),
         Some(Command::RetryBatch(command)) => command.run(&project()?, out),
         Some(Command::Supervise(command)) => command.run(&project()?, out),
-        Some(Command::Work(command)) => command.run(project()?, out).inspect(|_| out.note_change()),
+        Some(Command::Work(command)) => command.run(&project()?, out).inspect(|_| out.note_change()),
     };
     console.finish(exit)
 }

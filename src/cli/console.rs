@@ -2,6 +2,7 @@
 
 use super::exit::Exit;
 use super::global::Global;
+use super::relay::Stream;
 use anyhow::Result;
 use console::{Style, style};
 use serde::Serialize;
@@ -45,11 +46,10 @@ impl Stdout {
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let write = || rustix::io::retry_on_intr(|| rustix::io::write(io::stdout(), bytes));
         match self {
-            Self::Result => Ok(write()?),
-            Self::Report => Ok(write().unwrap_or_else(|error| {
-                if error != rustix::io::Errno::PIPE {
+            Self::Result => Stream::Out.write(bytes),
+            Self::Report => Ok(Stream::Out.write(bytes).unwrap_or_else(|error| {
+                if error.kind() != io::ErrorKind::BrokenPipe {
                     let start = String::from_utf8_lossy(&bytes[..bytes.len().min(300)]);
                     tracing::warn!("the change is made, but stdout cannot be written ({error}): {}", start.trim());
                 }
@@ -95,7 +95,7 @@ impl Console {
         };
         tracing_subscriber::fmt()
             .log_internal_errors(false)
-            .with_writer(io::stderr)
+            .with_writer(|| Stream::Err)
             .with_max_level(level)
             .event_format(Remark)
             .init();
@@ -136,12 +136,6 @@ impl Console {
             }
             (_, exit) => exit,
         }
-    }
-
-    /// Gives up on what could not be written.
-    pub fn discard(&mut self) {
-        let empty = self.out.get_ref().buffered();
-        drop(std::mem::replace(&mut self.out, empty).into_parts());
     }
 
     /// What a command changed: `json` under `--json`, else the sentence.

@@ -4,7 +4,7 @@ use super::{Console, Exit};
 use crate::core::db::Access;
 use crate::core::manage::{self, Cancelled};
 use crate::core::project::Project;
-use crate::core::queue::Store;
+use crate::core::store::Store;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;

@@ -2,15 +2,17 @@
 
 use super::console::counted;
 use super::{Console, Exit, batch, work};
-use crate::core::clock::parse_duration;
+use crate::core::broker::MemoryBroker;
+use crate::core::clock::{self, parse_duration};
 use crate::core::db::Access;
 use crate::core::dispatch::source::{Format, Source};
-use crate::core::dispatch::{BatchRequest, Dispatched, Dispatcher, Plan, Route, wait};
+use crate::core::dispatch::{BatchRequest, Dispatched, Dispatcher, InDoubt, Plan, Route, wait};
 use crate::core::model::Models;
 use crate::core::project::{Handler, JobFile, Project};
-use crate::core::queue::Store;
 use crate::core::rules::exception;
-use crate::core::worker::{Options, Queues, Until};
+use crate::core::store::Store;
+use crate::core::worker::machine::{Limits, Until};
+use crate::core::worker::{Options, Queues, Sync};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::PossibleValuesParser, builder::TypedValueParser};
 use std::io::Write;
@@ -134,7 +136,11 @@ impl Dispatch {
             return run_here(&project, &plan, dispatcher, out);
         }
         let store = Store::open(&project, Some(&connection.name), Access::Create)?;
-        let dispatched = dispatcher.push(&store)?;
+        let dispatched = dispatcher.push(&store).inspect_err(|error| {
+            if error.is::<InDoubt>() {
+                out.note_change()
+            }
+        })?;
         out.note_change();
         report(&dispatched, &plan, is_many, out)?;
         if !self.wait {
@@ -224,18 +230,16 @@ fn run_here(project: &Rc<Project>, plan: &Plan, dispatcher: Dispatcher, out: &mu
         plan.calls.iter().any(|call| call.job.without_overlapping.is_some() || call.job.rate_limit.is_some());
     let real =
         (is_gated || lacks_database).then(|| Store::open(project, plan.connection(), Access::Create)).transpose()?;
-    let store = Store::in_memory(real.as_ref().map(|real| real.locks.clone()))?;
-    dispatcher.push(&store)?;
+    let broker = MemoryBroker::new(90, clock::now_ms);
+    dispatcher.push(&Store::in_memory(project, &broker, real)?)?;
     let options = Options {
+        connection: plan.connection().map(Into::into),
         queues: Queues::All(Vec::new()),
-        slots: 1,
-        until: Until::Drained,
-        sleep: Duration::from_millis(50),
+        limits: Limits { slots: 1, until: Until::Drained, sleep: Duration::from_millis(50), ..Limits::default() },
         force: true,
         shows_queries: out.verbose,
-        is_sync: true,
-        limits: real.map(|real| real.queue),
+        sync: Some(Sync { broker, is_gated: is_gated || lacks_database }),
         ..Options::default()
     };
-    work::work(project.clone(), store, options, out).inspect(|_| out.note_change())
+    work::work(project, options, out).inspect(|_| out.note_change())
 }

@@ -5,10 +5,10 @@ use super::flags::{Filters, hours_ago};
 use super::{Console, Exit};
 use crate::core::clock;
 use crate::core::db::Access;
+use crate::core::ledger::{FailedJob, FailedSearch};
 use crate::core::manage::{self, Filter, Retried, failed_name};
 use crate::core::project::Project;
-use crate::core::queue::Store;
-use crate::core::queue::books::{FailedJob, FailedSearch};
+use crate::core::store::Store;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use console::{Style, style};
@@ -135,7 +135,7 @@ impl Failed {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let (store, filter) = (Store::open(project, None, Access::Read)?, Filter::from(self.filters));
         if let Some(uuid) = &self.uuid {
-            let Some(job) = store.books.failed.find(uuid)? else { return Ok(unknown(uuid)) };
+            let Some(job) = store.ledger.failed.find(uuid)? else { return Ok(unknown(uuid)) };
             if out.json {
                 out.write_json(&to_json(&job, &job.error, project))?;
             } else {
@@ -295,8 +295,10 @@ fn delete_older(
     sentence: impl FnOnce(u64) -> String,
 ) -> Result<Exit> {
     let store = Store::open(project, None, Access::Write)?;
-    let search =
-        FailedSearch { before: hours.map(|hours| hours_ago(store.books.db().now(), hours)), ..FailedSearch::default() };
+    let search = FailedSearch {
+        before: hours.map(|hours| hours_ago(store.ledger.failed.table.db.now(), hours)),
+        ..FailedSearch::default()
+    };
     let Some(deleted) = delete(project, &store, &Filter::default(), &search, force, out)? else {
         return Ok(Exit::Failure);
     };

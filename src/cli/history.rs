@@ -5,9 +5,10 @@ use super::flags::Filters;
 use super::{Console, Exit};
 use crate::core::clock;
 use crate::core::db::Access;
-use crate::core::manage::{self, Ending, PastAttempt};
+use crate::core::manage::{self, PastAttempt};
 use crate::core::project::Project;
-use crate::core::queue::Store;
+use crate::core::store::Store;
+use crate::core::upkeep::EntryOutcome;
 use anyhow::Result;
 use clap::Args;
 use console::{Style, style};
@@ -58,13 +59,14 @@ impl History {
 
 fn write_attempt(PastAttempt { connection, queue, ended_at, attempt }: &PastAttempt, out: &mut Console) -> Result<()> {
     let word = match attempt.outcome {
-        Ending::Done => style("DONE").green(),
-        Ending::Discarded => style("DISCARDED").yellow(),
-        Ending::Failed => style("FAIL").red(),
-        Ending::Retried => style("RETRIED").yellow(),
-        Ending::Released => style("RELEASED").yellow(),
-        Ending::PutBack => style("PUT BACK").yellow(),
-        Ending::Lost => style("LOST").red(),
+        EntryOutcome::Done => style("DONE").green(),
+        EntryOutcome::Discarded => style("DISCARDED").yellow(),
+        EntryOutcome::Failed => style("FAIL").red(),
+        EntryOutcome::Retried => style("RETRIED").yellow(),
+        EntryOutcome::Released => style("RELEASED").yellow(),
+        EntryOutcome::PutBack => style("PUT BACK").yellow(),
+        EntryOutcome::Lost => style("LOST").red(),
+        EntryOutcome::Crashed => style("CRASHED").red(),
     };
     let mut took = String::new();
     push_run_time(&mut took, Duration::try_from_secs_f64(attempt.duration_ms / 1000.0).unwrap_or_default());

@@ -5,9 +5,11 @@ use super::flags::Filters;
 use super::{Console, Exit};
 use crate::core::clock;
 use crate::core::db::Access;
-use crate::core::manage::{self, Filter, State, job_name};
+use crate::core::manage::{self, Filter};
 use crate::core::project::Project;
-use crate::core::queue::Store;
+use crate::core::rules::State;
+use crate::core::store::Store;
+use crate::core::upkeep::job_name;
 use anyhow::Result;
 use clap::Args;
 use console::style;
@@ -43,10 +45,10 @@ pub struct Clear {
 impl List {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let store = Store::open(project, self.connection.as_deref(), Access::Read)?;
-        let (now, mut count) = (store.queue.now(), 0);
+        let (now, mut count) = (store.broker.now(), 0);
         manage::each_waiting(project, &store, &self.filters.into(), |job, envelope| {
             let (state, uuid, name) =
-                (State::of(&job, &store, now), job.uuid(envelope.as_ref()), job_name(envelope.as_ref()));
+                (store.state_of(&job, now), job.uuid(envelope.as_ref()), job_name(envelope.as_ref()));
             if out.json {
                 out.json_item(&json!({
                     "id": job.id, "uuid": uuid, "connection": store.connection.name, "queue": job.queue, "job": name, "state": state,

@@ -1,9 +1,10 @@
 //! `migrate`.
 
 use super::{Console, Exit};
+use crate::core::broker::SqlBroker;
 use crate::core::db::{Access, Dialect};
 use crate::core::project::Project;
-use crate::core::queue::Store;
+use crate::core::store::{Home, Store};
 use anyhow::{Result, ensure};
 use clap::Args;
 
@@ -24,7 +25,12 @@ impl Migrate {
         for name in project.connection_names() {
             let store = Store::open(project, Some(name), Access::Create)?;
             out.note_change();
-            indexes.extend(store.queue.add_indexes()?);
+            if let Home::Table(table) = &store.home {
+                for (name, statement) in SqlBroker::missing_indexes(table)? {
+                    table.db.execute(&statement, &[])?;
+                    indexes.push(name);
+                }
+            }
             locations.push(store.connection.location);
         }
         for location in locations.iter().filter(|location| self.wal && location.dialect() == Some(Dialect::Sqlite)) {

@@ -20,6 +20,7 @@ mod make_job;
 mod migrate;
 mod monitor;
 mod overview;
+mod relay;
 mod supervise;
 mod work;
 

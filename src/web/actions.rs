@@ -1,10 +1,10 @@
 //! All that the dashboard can change. Each action returns a sentence on what it did.
 
 use super::query::{Invalid, Query};
+use crate::core::ledger::FailedSearch;
 use crate::core::manage::{self, Retried};
 use crate::core::project::Project;
-use crate::core::queue::Store;
-use crate::core::queue::books::FailedSearch;
+use crate::core::store::Store;
 use anyhow::{Result, bail};
 
 pub type Action = fn(&Project, &Store, &Query) -> Result<String>;

@@ -7,7 +7,7 @@ use crate::core::clock;
 use crate::core::db::Access;
 use crate::core::manage::{self, SeenWaits};
 use crate::core::project::Project;
-use crate::core::queue::Store;
+use crate::core::store::Store;
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -71,7 +71,7 @@ impl<'p> Api<'p> {
             _ => return Ok(None),
         };
         // The browser's clock may be another machine's.
-        answer["now"] = clock::rfc3339(store.queue.now()).into();
+        answer["now"] = clock::rfc3339(store.broker.now()).into();
         Ok(Some(answer))
     }
 
@@ -86,7 +86,7 @@ impl<'p> Api<'p> {
         if overview.good_until.is_none_or(|until| began >= until) {
             let queues = manage::report_queues(project, store, &[])?;
             overview.counted = json!({
-                "counted_at": clock::rfc3339(store.queue.now()), "all_paused": manage::are_all_paused(store)?,
+                "counted_at": clock::rfc3339(store.broker.now()), "all_paused": manage::are_all_paused(store)?,
                 "trend": overview.waits.trend(store, &queues)?, "queues": queues,
             });
             overview.good_until = Some(began + began.elapsed() * REUSE);

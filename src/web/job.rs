@@ -1,14 +1,17 @@
 //! One job, wherever it is now, with the inspector's view of its payload.
 
 use super::query::Query;
+use crate::core::broker::Search;
 use crate::core::clock;
 use crate::core::db::Access;
 use crate::core::dispatch::wait;
-use crate::core::manage::{Inspector, State, TagReport, job_name};
+use crate::core::manage::{Inspector, TagReport};
 use crate::core::model::Models;
 use crate::core::payload::{Envelope, Step, Tag};
 use crate::core::project::{Catalog, Project};
-use crate::core::queue::{Job, Search, Store};
+use crate::core::rules::Job;
+use crate::core::store::Store;
+use crate::core::upkeep::job_name;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::rc::Rc;
@@ -17,11 +20,11 @@ const LARGEST_SHOWN: usize = 1 << 20;
 
 pub fn describe(project: &Rc<Project>, store: &Store, query: &Query) -> Result<Value> {
     let uuid = query.require("uuid")?;
-    let (mut answer, payload) = if let Some(job) = store.books.failed.find(uuid)? {
+    let (mut answer, payload) = if let Some(job) = store.ledger.failed.find(uuid)? {
         let failed_at = clock::respell(&job.failed_at, project.timezone(), clock::rfc3339);
-        (json!({"state": "failed", "queue": job.queue, "failed_at": failed_at, "error": job.error}), job.payload)
+        (json!({"state": "failed", "queue": job.queue, "failed_at": failed_at, "error": job.error}), job.payload.into())
     } else if let Some(job) = find_waiting(store, uuid, query.number("id")?)? {
-        let state = State::of(&job, store, store.queue.now());
+        let state = store.state_of(&job, store.broker.now());
         (json!({"state": state, "queue": job.queue, "available_at": clock::rfc3339(job.available_at)}), job.payload)
     } else {
         return Ok(json!({"state": "gone"}));
@@ -36,13 +39,8 @@ pub fn describe(project: &Rc<Project>, store: &Store, query: &Query) -> Result<V
 
 /// The id spares a search, but changes when the job is retried.
 fn find_waiting(store: &Store, uuid: &str, id: Option<i64>) -> Result<Option<Job>> {
-    let mut found = None;
-    if id.is_some() {
-        store.queue.each(&Search { id, ..Search::default() }, &mut |job| {
-            found = Some(job).filter(|job| job.uuid(Envelope::parse(&job.payload).ok().as_ref()) == uuid);
-            Ok(false)
-        })?;
-    }
+    let is_it = |job: &Job| job.uuid(Envelope::parse(&job.payload).ok().as_ref()) == uuid;
+    let found = id.map_or(Ok(None), |_| store.broker.find(Search { id, ..Search::default() }, is_it))?;
     if found.is_some() { Ok(found) } else { wait::find(store, uuid) }
 }
 

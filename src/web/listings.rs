@@ -2,10 +2,11 @@
 
 use super::query::Query;
 use crate::core::clock;
-use crate::core::manage::{self, BatchView, State, job_name};
+use crate::core::ledger::FailedSearch;
+use crate::core::manage::{self, BatchView};
 use crate::core::project::Project;
-use crate::core::queue::Store;
-use crate::core::queue::books::FailedSearch;
+use crate::core::store::Store;
+use crate::core::upkeep::job_name;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -37,11 +38,11 @@ impl Page {
 }
 
 pub fn jobs(project: &Project, store: &Store, query: &Query) -> Result<Value> {
-    let (mut page, now) = (Page::new(query)?, store.queue.now());
+    let (mut page, now) = (Page::new(query)?, store.broker.now());
     manage::each_waiting(project, store, &query.filter(), |job, envelope| {
         page.add(json!({
             "id": job.id, "uuid": job.uuid(envelope.as_ref()), "queue": job.queue, "job": job_name(envelope.as_ref()),
-            "state": State::of(&job, store, now), "attempts": job.attempts,
+            "state": store.state_of(&job, now), "attempts": job.attempts,
             "available_at": clock::rfc3339(job.available_at),
         }))
     })?;
@@ -85,7 +86,7 @@ pub fn history(project: &Project, store: &Store, query: &Query) -> Result<Value>
 
 pub fn batches(store: &Store, query: &Query) -> Result<Value> {
     let mut page = Page::new(query)?;
-    store.books.batches.each(Some(page.limit as u64 + 1), |batch| page.add(BatchView::of(&batch)))?;
+    store.ledger.batches.each(Some(page.limit as u64 + 1), |batch| page.add(BatchView::of(&batch)))?;
     Ok(json!(page))
 }
 

@@ -5,7 +5,7 @@ use super::api::{Api, FindProject};
 use super::guard::Guard;
 use super::{http, routes};
 use crate::core::db::Access;
-use crate::core::queue::Store;
+use crate::core::store::Store;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::convert::Infallible;
 use std::io::{self, Write};

@@ -1,8 +1,9 @@
 //! The figures of `queue:monitor`, its alerts and its metrics.
 
 use crate::support::*;
+use claimtag::core::broker::Depth;
 use claimtag::core::db::Access;
-use claimtag::core::queue::Store;
+use claimtag::core::store::Store;
 use serde_json::{Value, json};
 use std::process::Command;
 
@@ -42,8 +43,11 @@ fn counts_a_long_queue(site: &Site) {
         assert_eq!(counts(queue), [6302, 6001, 300, 1, 0]);
         assert!((900..3600).contains(&queue["wait_seconds"].as_i64().unwrap()));
         let store = Store::open(&site.project(), None, Access::Read).unwrap();
-        assert_eq!(store.queue.oldest_ready_since("default").unwrap(), queue["oldest_pending"].as_i64());
-        assert_eq!(store.queue.oldest_ready_since("idle").unwrap(), None);
+        assert_eq!(
+            store.broker.count("default", Depth::Front).unwrap().oldest_ready_since,
+            queue["oldest_pending"].as_i64()
+        );
+        assert_eq!(store.broker.count("idle", Depth::Front).unwrap().oldest_ready_since, None);
         site.ok("migrate");
     }
     assert_eq!(site.waiting().len(), 6302, "a listing crosses its pages");

@@ -2,7 +2,9 @@
 
 pub(crate) use crate::site::{Daemon, Site, on_stores, wait_until};
 use claimtag::core::db::Access;
-use claimtag::core::queue::{NewJob, Store};
+use claimtag::core::rules::NewJob;
+use claimtag::core::store::Store;
+use claimtag::core::transaction::within;
 use serde_json::Value;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -21,14 +23,14 @@ impl Site {
     /// Jobs that have no handler and became ready `age` seconds ago.
     pub fn push(&self, queue: &str, count: usize, age: i64) -> &Self {
         let store = Store::open(&self.project(), None, Access::Create).unwrap();
-        let created = store.queue.now() - age.max(0);
+        let created = store.broker.now() - age.max(0);
         let job = |_| {
             let uuid = uuid::Uuid::new_v4().to_string();
             let payload = serde_json::json!({"uuid": uuid, "job": MARKUP, "data": {}, "createdAt": created});
             NewJob::new(queue, payload.to_string(), created, (-age).max(0))
         };
         let jobs: Vec<_> = (0..count).map(job).collect();
-        store.queue.atomically(&mut || store.queue.push(&jobs)).unwrap();
+        within(&*store.committer.transactions, || store.broker.push(&jobs, None)).unwrap();
         self
     }
 

@@ -1,7 +1,8 @@
 use crate::site::{Daemon, Site, on_stores, wait_until};
 use crate::support::*;
+use claimtag::core::coord::Roster;
 use claimtag::core::db::Access;
-use claimtag::core::queue::{Queue, Store};
+use claimtag::core::store::Store;
 use rustix::process::{Pid, Signal, kill_process};
 
 on_stores!(
@@ -63,12 +64,12 @@ fn beside_a_stranger(site: &Site) -> (Daemon, Daemon) {
     run_held(site, 1, "");
     let supervisor = supervise(site, "[supervisors.main]\nmin_processes = 0\nshrink_after = 1\ntries = 2");
     supervisor.prints("shrinks to 0", 1);
-    wait_until("its worker has left", || queue(site).workers().unwrap().len() == 1);
+    wait_until("its worker has left", || roster(site).workers().unwrap().len() == 1);
     (supervisor, stranger)
 }
 
-fn queue(site: &Site) -> std::rc::Rc<dyn Queue> {
-    Store::open(&site.project(), None, Access::Write).unwrap().queue
+fn roster(site: &Site) -> std::rc::Rc<dyn Roster> {
+    Store::open(&site.project(), None, Access::Write).unwrap().roster
 }
 
 fn an_empty_pool_recovers_a_dead_workers_job(site: &Site) {

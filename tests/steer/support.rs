@@ -1,9 +1,12 @@
 //! Jobs that the tests share.
 
 use crate::site::Site;
+use claimtag::core::broker::Search;
 use claimtag::core::db::Access;
-use claimtag::core::queue::{End, Search, Settlement, Store};
+use claimtag::core::rules::{Attempt, Outcome};
+use claimtag::core::store::Store;
 use serde_json::Value;
+use std::sync::Arc;
 
 /// `Step n=3` logs `3`, or fails while the file `bad-3` exists. `Note word=x` logs `x` and its batch's counts.
 /// `Hold n=1` creates `held-1` and runs until the file `go` exists. `Ship order=1` logs the order's total.
@@ -34,11 +37,12 @@ pub fn list(site: &Site, command: &str) -> Vec<Value> {
 
 /// Removes every job as a stranger would, leaving its locks and its batch as they are.
 pub fn delete_jobs_silently(site: &Site) {
-    let (store, mut ends) = (Store::open(&site.project(), None, Access::Write).unwrap(), Vec::new());
-    let mut note = |job| {
-        ends.push(Settlement { job, uuid: "".into(), end: End::Remove, unlock: Vec::new(), next: None, batch: None });
-        Ok(true)
-    };
-    store.queue.each(&Search::default(), &mut note).unwrap();
-    store.queue.settle(&ends).unwrap();
+    let (store, mut endings) = (Store::open(&site.project(), None, Access::Write).unwrap(), Vec::new());
+    let mut pages = store.broker.pages(Search::default()).unwrap();
+    while let Some(page) = pages.next().unwrap() {
+        endings.extend(
+            page.into_iter().map(|job| Arc::new(Attempt { job, ..Attempt::default() }).end(Outcome::Cleared, false, 0)),
+        );
+    }
+    store.committer.end_waiting(&endings).unwrap();
 }

@@ -5,7 +5,7 @@
 use crate::site::{Daemon, Site, on_stores};
 use crate::support::pause;
 use claimtag::core::db::Access;
-use claimtag::core::queue::Store;
+use claimtag::core::store::Store;
 use rustix::process::Signal;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -190,7 +190,7 @@ fn check(site: &Site, accepted: &[usize], jobs: usize) {
     // On Redis, the locks of a killed dispatcher lapse with its lease.
     pause(if site.kind == "redis" { RETRY_AFTER + 3.0 } else { 0.0 });
     let store = Store::open(&site.project(), None, Access::Read).unwrap();
-    store.locks.each_lock("", &mut |lock| panic!("a lock was left behind: {lock:?}")).unwrap();
+    assert_eq!(store.locks.locks("").unwrap(), [], "locks were left behind");
     let repeats = starts.values().filter(|count| **count > 1).count();
     println!(
         "{}: {} jobs accepted, {} of one try crashed, {repeats} repeated",

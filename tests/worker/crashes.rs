@@ -2,7 +2,7 @@
 
 use crate::site::{Site, on_stores, wait_until};
 use crate::support::{HELD, pause};
-use claimtag::core::{db::Access, queue::Store};
+use claimtag::core::{db::Access, store::Store};
 use rustix::process::Signal;
 
 on_stores!(
@@ -64,9 +64,9 @@ fn a_worker_that_was_taken_for_dead_stops_its_handler(site: &Site) {
     site.set("retry_after = '1h'").job("Job", "run = 'echo $$ > pid; sleep 600'\ntimeout = 0").dispatch("Job");
     let worker = site.start("queue:work --once");
     wait_until("it runs", || !site.read("pid").is_empty());
-    let queue = Store::open(&site.project(), None, Access::Write).unwrap().queue;
-    while let Some(record) = queue.workers().unwrap().pop() {
-        queue.reap(&record).unwrap();
+    let roster = Store::open(&site.project(), None, Access::Write).unwrap().roster;
+    while let Some(record) = roster.workers().unwrap().pop() {
+        roster.reap(&record).unwrap();
     }
     site.outlives("pid");
     assert_eq!(worker.finish().statuses(), ["RUNNING", "LOST"]);

@@ -37,10 +37,9 @@ fn a_unique_lock_ends_with_its_job(site: &Site) {
     site.with_orders()
         .job("Ship", "run = '[ $ARG_ORDER_ID != 2 ]'\nunique = true\n[args]\norder = { model = 'Order' }");
     let locks = || {
-        let mut count = 0;
         let store =
-            claimtag::core::queue::Store::open(&site.project(), None, claimtag::core::db::Access::Read).unwrap();
-        store.locks.each_lock("", &mut |_| count += 1).map(|()| count).unwrap()
+            claimtag::core::store::Store::open(&site.project(), None, claimtag::core::db::Access::Read).unwrap();
+        store.locks.locks("").unwrap().len()
     };
     (1..=3).for_each(|id| drop(site.dispatch(&format!("Ship order={id}"))));
     assert_eq!(locks(), 3);

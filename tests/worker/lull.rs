@@ -2,7 +2,7 @@
 
 use crate::site::{Site, on_stores};
 use crate::support::{HELD, pause};
-use claimtag::core::queue::WorkerRecord;
+use claimtag::core::rules::WorkerRecord;
 
 on_stores!([sqlite, redis]:
     a_job_can_read_and_much_later_write_in_one_transaction,

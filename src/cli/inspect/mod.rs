@@ -3,13 +3,15 @@
 mod tree;
 
 use super::{Console, Exit};
+use crate::core::broker::Search;
 use crate::core::db::Access;
 use crate::core::dispatch::wait;
-use crate::core::manage::{Inspection, Inspector, State};
+use crate::core::manage::{Inspection, Inspector};
 use crate::core::model::Models;
 use crate::core::payload::{MAX_BYTES, check_size};
 use crate::core::project::{Catalog, Project};
-use crate::core::queue::{Job, Search, Store};
+use crate::core::rules::{Job, State};
+use crate::core::store::Store;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -71,17 +73,11 @@ pub fn read(project: &Project, source: Option<&str>, connection: Option<&str>) -
             .with_context(|| format!("cannot read {source}"));
     }
     let store = Store::open(project, connection, Access::Read)?;
-    let mut found = match id {
-        Some(_) => None,
-        None => store.books.failed.find(source)?.map(|failed| failed.payload),
+    let found = match id {
+        Some(_) => store.broker.find(Search { id, ..Search::default() }, |_| true)?.map(|job| job.payload.into()),
+        None if let Some(failed) = store.ledger.failed.find(source)? => Some(failed.payload),
+        None => wait::find(&store, source)?.map(|job| job.payload.into()),
     };
-    match id {
-        Some(id) => store
-            .queue
-            .each(&Search { id: Some(id), ..Search::default() }, &mut |job| Ok(found.replace(job.payload).is_some()))?,
-        None if found.is_none() => found = wait::find(&store, source)?.map(|job| job.payload),
-        None => {}
-    }
     found.with_context(|| format!("`{source}` is not a file, nor a waiting or failed job: `claimtag queue:list` and `queue:failed` show the jobs"))
 }
 
@@ -102,13 +98,13 @@ fn from_text(input: impl Read) -> Result<Vec<u8>> {
 
 /// The first that is ready, else the first of any.
 fn next_job(store: &Store) -> Result<Vec<u8>> {
-    let (now, mut next) = (store.queue.now(), None::<Job>);
-    store.queue.each(&Search::default(), &mut |job| {
-        let is_ready = State::of(&job, store, now) == State::Ready;
+    let (now, mut next) = (store.broker.now(), None::<Job>);
+    store.broker.each(Search::default(), |job| {
+        let is_ready = store.state_of(&job, now) == State::Ready;
         if is_ready || next.is_none() {
             next = Some(job);
         }
         Ok(!is_ready)
     })?;
-    next.map(|job| job.payload).context("the queue is empty: name a failed job's uuid, a file, or - for stdin")
+    next.map(|job| job.payload.into()).context("the queue is empty: name a failed job's uuid, a file, or - for stdin")
 }

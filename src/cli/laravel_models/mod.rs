@@ -55,7 +55,8 @@ impl LaravelModels {
         }
         // Relations are inferred among the models as the new lines describe them.
         let mut described = find_project()?;
-        described.config = Config::from_text(&(before.clone() + &render(&sections, &project.config)))?;
+        let settings = std::sync::Arc::get_mut(&mut described.settings).expect("nothing shares them yet");
+        settings.config = Config::from_text(&(before.clone() + &render(&sections, &project.config)))?;
         let models = Models::new(Rc::new(described), Access::Read);
         for (class, model) in &app.models {
             let name = section_name(class, &app, &project.config);

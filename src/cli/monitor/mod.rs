@@ -9,7 +9,7 @@ use crate::core::clock::{self, parse_duration};
 use crate::core::db::Access;
 use crate::core::manage::{self, QueueReport};
 use crate::core::project::Project;
-use crate::core::queue::Store;
+use crate::core::store::Store;
 use anyhow::Result;
 use checked::Checked;
 use clap::Args;
@@ -90,7 +90,11 @@ impl Monitor {
     }
 
     fn check(&self, report: QueueReport) -> Checked {
-        let mut alerts = Vec::new();
+        let mut alerts =
+            Vec::from_iter(report.missing_table.iter().map(|table| format!("there is no `{table}` table to check")));
+        if report.is_wait_unknown && self.max_wait.is_some() {
+            alerts.push("its oldest job has no `createdAt`, so nobody can tell how long it has waited".into());
+        }
         if let Some((wait, limit)) = report.wait_seconds.zip(self.max_wait.map(clock::whole_seconds))
             && wait > limit
         {
@@ -131,7 +135,10 @@ impl Checked {
         let name = format!("[{}] {}{}", report.connection, report.queue, if report.paused { " (paused)" } else { "" });
         out.detail(&name, format!("[{}] {}", report.size, status.bold()))?;
         out.block(4, &self.alerts.join("\n"), &console::Style::new().yellow())?;
-        let wait = report.wait_seconds.map_or("N/A".into(), |wait| format!("{} ago", clock::span(wait)));
+        let wait = match report.wait_seconds {
+            _ if report.is_wait_unknown => "unknown".into(),
+            wait => wait.map_or("N/A".into(), |wait| format!("{} ago", clock::span(wait))),
+        };
         out.detail("Oldest pending job", style(wait).bold())?;
         out.detail("Pending jobs", report.pending)?;
         out.detail("Delayed jobs", report.delayed)?;

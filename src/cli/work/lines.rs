@@ -1,11 +1,12 @@
 //! The worker's lines, laid out as artisan's. A closed stdout never stops a job.
 
 use crate::cli::console::{Console, clean, push_run_time};
+use crate::cli::relay::{self, Stream};
 use crate::core::clock::{self, Seconds};
-use crate::core::handler::Channel;
+use crate::core::handler::{Channel, Remarks};
 use crate::core::payload::Name;
-use crate::core::rules::{Decision, exception};
-use crate::core::worker::{Observer, Task};
+use crate::core::rules::{Attempt, Decision, Report, exception};
+use crate::core::worker::{Backlog, Observer};
 use console::{Color, Style, style};
 use serde::Serialize;
 use std::fmt::Write as _;
@@ -67,12 +68,12 @@ impl<'c> Lines<'c> {
         self.line.clone_from(&self.second.1);
     }
 
-    fn status(&mut self, task: &Task, took: Option<Duration>, word: &str, colour: Color) {
+    fn status(&mut self, attempt: &Attempt, took: Option<Duration>, word: &str, colour: Color) {
         self.begin_line();
         let start = self.line.len();
-        self.line.push_str(&clean(task.name()));
+        self.line.push_str(&clean(&attempt.name));
         if self.out.verbose {
-            let _ = write!(self.line, " {} {} {}", task.job.id, clean(&self.connection), clean(&task.job.queue));
+            let _ = write!(self.line, " {} {} {}", attempt.job.id, clean(&self.connection), clean(&attempt.job.queue));
         }
         self.time.clear();
         if let Some(took) = took {
@@ -105,14 +106,14 @@ impl<'c> Lines<'c> {
         }
     }
 
-    fn record(&mut self, task: &Task, record: Record) {
-        let (id, attempts, timestamp) = (task.job.id, task.job.attempts, clock::timestamp_now());
+    fn record(&mut self, attempt: &Attempt, record: Record) {
+        let (id, attempts, timestamp) = (attempt.job.id, attempt.job.attempts, clock::timestamp_now());
         let _ = self.out.write_json(&Record {
             id,
-            uuid: &task.uuid,
+            uuid: &attempt.uuid,
             connection: &self.connection,
-            queue: &task.job.queue,
-            job: task.name(),
+            queue: &attempt.job.queue,
+            job: &attempt.name,
             attempts,
             timestamp,
             ..record
@@ -121,7 +122,7 @@ impl<'c> Lines<'c> {
 }
 
 /// What Laravel leaves silent.
-fn explain(task: &Task, decision: Option<&Decision>) -> Option<String> {
+fn explain(attempt: &Attempt, decision: Option<&Decision>) -> Option<String> {
     let when = |after: &Seconds| if *after > 0 { format!("in {}", clock::span(*after)) } else { "at once".into() };
     let headline = |error| match exception::split(error) {
         (class, message) if class.is_empty() || class.starts_with("Claimtag") => message.to_owned(),
@@ -129,15 +130,16 @@ fn explain(task: &Task, decision: Option<&Decision>) -> Option<String> {
     };
     Some(match decision {
         None => "its reservation was lost, so this worker changed nothing".into(),
-        Some(Decision::Done) => return None,
+        Some(Decision::Done | Decision::Cleared) => return None,
         Some(Decision::Discard(why)) => format!("discarded: {why}"),
         Some(Decision::Fail(error)) => headline(error),
         Some(Decision::Retry { after, error }) => {
-            let limit = Some(task.settings.tries).filter(|tries| *tries > 0 && task.settings.retry_until.is_none());
+            let limit =
+                Some(attempt.settings.tries).filter(|tries| *tries > 0 && attempt.settings.retry_until.is_none());
             let cause = error.as_ref().map(|error| headline(error) + "; ").unwrap_or_default();
             format!(
                 "{cause}attempt {}{} {}",
-                task.job.attempts + 1,
+                attempt.job.attempts + 1,
                 limit.map(|tries| format!(" of {tries}")).unwrap_or_default(),
                 when(after)
             )
@@ -158,7 +160,7 @@ impl Observer for Lines<'_> {
         }
     }
 
-    fn started(&mut self, task: &Task) {
+    fn started(&mut self, attempt: &Attempt, remarks: &Remarks) {
         if self.out.quiet {
             return;
         }
@@ -171,11 +173,11 @@ impl Observer for Lines<'_> {
                 if query.bindings.len() > shown.len() { ", ..." } else { "" }
             )
         };
-        let notes: Vec<_> = task.queries.iter().map(query).chain(task.notes.iter().cloned()).collect();
+        let notes: Vec<_> = remarks.queries.iter().map(query).chain(remarks.notes.iter().cloned()).collect();
         if self.out.json {
-            return self.record(task, Record { level: "info", status: "starting", notes, ..Record::default() });
+            return self.record(attempt, Record { level: "info", status: "starting", notes, ..Record::default() });
         }
-        self.status(task, None, "RUNNING", Color::Yellow);
+        self.status(attempt, None, "RUNNING", Color::Yellow);
         self.notes(&notes);
     }
 
@@ -186,12 +188,14 @@ impl Observer for Lines<'_> {
         if channel == Channel::Stdout && !self.out.json {
             let _ = self.out.write_all(lines);
         } else {
-            self.flush();
-            let _ = std::io::stderr().write_all(lines);
+            let _ = self.out.flush();
+            let _ = Stream::Err.write_all(lines);
         }
     }
 
-    fn ended(&mut self, task: &Task, decision: Option<&Decision>, took: Duration) {
+    fn ended(&mut self, report: &Report, remarks: &Remarks) {
+        let (attempt, decision, took) = (&*report.attempt, report.decision.as_ref(), report.took);
+        self.out.note_change();
         let (word, colour, level, status, result, error) = match decision {
             Some(Decision::Done | Decision::Discard(_)) => ("DONE", Color::Green, "info", "success", "deleted", None),
             Some(Decision::Fail(error)) => ("FAIL", Color::Red, "warning", "failed", "deleted", Some(error)),
@@ -204,15 +208,15 @@ impl Observer for Lines<'_> {
         if self.out.quiet && level == "info" {
             return;
         }
-        if let Some(output) = task.output.as_ref().filter(|output| !output.is_empty()) {
+        if let Some(output) = remarks.output.as_ref().filter(|output| !output.is_empty()) {
             self.output(Channel::Stdout, format!("{}\n", output.trim_end_matches('\n')).as_bytes());
         }
-        let notes: Vec<_> = task.notes.iter().cloned().chain(explain(task, decision)).collect();
+        let notes: Vec<_> = remarks.notes.iter().cloned().chain(explain(attempt, decision)).collect();
         if self.out.json {
             let (exception, message) = error.map(|error| exception::split(error)).unzip();
             let duration = Some(took.as_micros() as f64 / 1e6);
             return self.record(
-                task,
+                attempt,
                 Record {
                     level,
                     status,
@@ -225,7 +229,7 @@ impl Observer for Lines<'_> {
                 },
             );
         }
-        self.status(task, Some(took), word, colour);
+        self.status(attempt, Some(took), word, colour);
         self.notes(&notes);
         if let Some(error) = error.filter(|_| self.out.quiet) {
             self.notes(&[exception::stderr_tail(error, QUIET_TAIL).into()]);
@@ -248,9 +252,8 @@ impl Observer for Lines<'_> {
         }
     }
 
-    fn flush(&mut self) {
-        if self.out.flush().is_err() {
-            self.out.discard();
-        }
+    fn flush(&mut self) -> Backlog {
+        let _ = self.out.flush();
+        relay::backlog()
     }
 }

@@ -1,20 +1,18 @@
 //! `queue:work`.
 
 mod lines;
-mod recording;
 
 use super::console::{clean, counted};
+use super::relay::{self, Stream};
 use super::{Console, Exit};
 use crate::core::clock::{self, parse_duration};
-use crate::core::db::Access;
-use crate::core::manage::Recorder;
 use crate::core::project::Project;
-use crate::core::queue::Store;
 use crate::core::rules::{Defaults, exception};
-use crate::core::worker::{Options, Queues, Summary, Until, Worker};
+use crate::core::worker::machine::{Limits, Summary, Until};
+use crate::core::worker::{self, Options, Queues, Stock};
 use anyhow::Result;
 use clap::Args;
-use std::rc::Rc;
+use std::io::Write;
 use std::time::Duration;
 
 /// Run jobs
@@ -79,10 +77,11 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn run(self, project: Project, out: &mut Console) -> Result<Exit> {
+    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let names: Vec<_> = self.queue.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
         let options = Options {
             name: self.name,
+            connection: self.connection,
             queues: match names[..] {
                 [] => Queues::Usual,
                 _ if names.contains(&"*") => {
@@ -90,37 +89,38 @@ impl Work {
                 }
                 _ => Queues::Named(names.iter().map(|name| (*name).into()).collect()),
             },
-            slots: self.slots.into(),
-            until: match self.stop_when_empty_for {
-                _ if self.drain => Until::Drained,
-                _ if self.once || self.stop_when_empty => Until::Empty(Duration::ZERO),
-                Duration::ZERO => Until::Stopped,
-                patience => Until::Empty(patience),
+            limits: Limits {
+                slots: self.slots.into(),
+                until: match self.stop_when_empty_for {
+                    _ if self.drain => Until::Drained,
+                    _ if self.once || self.stop_when_empty => Until::Empty(Duration::ZERO),
+                    Duration::ZERO => Until::Stopped,
+                    patience => Until::Empty(patience),
+                },
+                max_jobs: if self.once { Some(1) } else { Some(self.max_jobs).filter(|max| *max > 0) },
+                max_time: Some(self.max_time).filter(|max| !max.is_zero()),
+                sleep: self.sleep,
+                rest: self.rest,
             },
-            max_jobs: if self.once { Some(1) } else { Some(self.max_jobs).filter(|max| *max > 0) },
-            max_time: Some(self.max_time).filter(|max| !max.is_zero()),
             defaults: Defaults {
                 tries: self.tries,
                 backoff: self.backoff.into_iter().map(clock::whole_seconds).collect(),
                 timeout: self.timeout,
             },
             memory: u64::from(self.memory) << 20,
-            sleep: self.sleep,
-            rest: self.rest,
             force: self.force,
             shows_queries: out.verbose,
-            ..Options::default()
+            sync: None,
         };
-        let store = open(&project, self.connection.as_deref(), &options)?;
-        work(Rc::new(project), store, options, out)
+        await_databases(project, &options)?;
+        work(project, options, out)
     }
 }
 
 /// A daemon that is started before the first dispatch waits for that to create the database.
-fn open(project: &Project, connection: Option<&str>, options: &Options) -> Result<Store> {
-    let is_daemon = options.until == Until::Stopped && options.max_jobs.is_none() && options.max_time.is_none();
-    for location in [project.connection(connection)?.location, project.main_database()?.location] {
-        if is_daemon && location.is_absent_file() {
+fn await_databases(project: &Project, options: &Options) -> Result<()> {
+    for location in [project.connection(options.connection.as_deref())?.location, project.main_database()?.location] {
+        if !options.limits.is_bounded() && location.is_absent_file() {
             tracing::info!("there is no database at {location} yet; waiting for one");
             // An empty file is one that its creator has yet to switch to WAL.
             while !std::fs::metadata(location.to_string()).is_ok_and(|file| file.len() > 0) {
@@ -128,50 +128,40 @@ fn open(project: &Project, connection: Option<&str>, options: &Options) -> Resul
             }
         }
     }
-    Store::open(project, connection, Access::Write)
+    Ok(())
 }
 
-pub fn work(project: Rc<Project>, store: Store, options: Options, out: &mut Console) -> Result<Exit> {
-    let (until, is_once, is_sync) = (options.until, options.max_jobs == Some(1), options.is_sync);
-    let is_bounded = until != Until::Stopped || options.max_jobs.is_some() || options.max_time.is_some();
-    let summary = run_worker(project, &store, options, out)?;
-    if is_bounded && summary.failed > 0 && !is_once && !is_sync {
-        summarize_failures(&summary);
+pub fn work(project: &Project, options: Options, out: &mut Console) -> Result<Exit> {
+    let (limits, is_sync) = (options.limits.clone(), options.sync.is_some());
+    let connection = if is_sync { "sync".into() } else { project.connection(options.connection.as_deref())?.name };
+    relay::during(|| {
+        let worked = worker::work(project, options, &mut lines::Lines::new(out, &connection));
+        out.flush()?;
+        worked.map(|(summary, stock)| conclude(&limits, is_sync, &summary, &stock))
+    })?
+}
+
+fn conclude(limits: &Limits, is_sync: bool, summary: &Summary, stock: &Stock) -> Exit {
+    let (is_bounded, must_finish) = (limits.is_bounded(), limits.until == Until::Drained);
+    if is_bounded && summary.failed > 0 && limits.max_jobs != Some(1) && !is_sync {
+        summarize_failures(summary);
     }
-    let must_finish = until == Until::Drained;
-    let left = leftovers(&summary, must_finish);
+    let left = leftovers(summary, stock, must_finish);
     for remark in left.iter().filter(|_| is_bounded) {
         if must_finish { tracing::warn!("{remark}") } else { tracing::info!("{remark}") }
     }
-    if is_bounded && summary.attempts == 0 && left.is_empty() && !summary.had_problem {
-        let elsewhere: Vec<_> = store
-            .queue
-            .queue_names()
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|name| !summary.queues.contains(name))
-            .collect();
-        if !elsewhere.is_empty() {
-            tracing::info!("no job is ready here, but jobs wait on [{0}]: add --queue={0}", elsewhere.join(","));
+    if is_bounded && summary.attempts == 0 && left.is_empty() && !stock.has_problem {
+        if !stock.elsewhere.is_empty() {
+            tracing::info!("no job is ready here, but jobs wait on [{0}]: add --queue={0}", stock.elsewhere.join(","));
         } else if summary.has_later_jobs {
             tracing::info!("no job is ready yet; some are delayed until later");
         }
     }
-    Ok(match until {
+    match limits.until {
         Until::Stopped => Exit::Success,
-        _ if summary.had_problem => Exit::Error,
-        _ => Exit::failure_if(summary.failed > 0 || must_finish && !left.is_empty()),
-    })
-}
-
-fn run_worker(project: Rc<Project>, store: &Store, options: Options, out: &mut Console) -> Result<Summary> {
-    let recorder = if options.is_sync { None } else { Recorder::new(&project, store)? };
-    let lines = &mut lines::Lines::new(out, &store.connection.name);
-    let Some(mut recorder) = recorder else { return Worker::new(project, store.clone(), options, lines)?.run() };
-    let mut recording = recording::Recording { lines, recorder: &mut recorder, queue: &*store.queue };
-    let summary = Worker::new(project, store.clone(), options, &mut recording)?.run();
-    recorder.finish();
-    summary
+        _ if stock.has_problem && summary.done + summary.failed == 0 => Exit::Error,
+        _ => Exit::failure_if(stock.has_problem || summary.failed > 0 || must_finish && !left.is_empty()),
+    }
 }
 
 fn summarize_failures(summary: &Summary) {
@@ -181,18 +171,16 @@ fn summarize_failures(summary: &Summary) {
         summary.done
     );
     for (job, uuid, error) in &summary.failures {
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("    {}\n", clean(&format!("{uuid} {job}: {}", exception::split(error).1))).as_bytes(),
-        );
+        let _ = Stream::Err
+            .write_all(format!("    {}\n", clean(&format!("{uuid} {job}: {}", exception::split(error).1))).as_bytes());
     }
 }
 
-fn leftovers(summary: &Summary, must_finish: bool) -> Vec<String> {
-    let unhandled = summary.unhandled.iter().take(20).map(|(class, count)| {
+fn leftovers(summary: &Summary, stock: &Stock, must_finish: bool) -> Vec<String> {
+    let unhandled = stock.unhandled.iter().take(20).map(|(class, count)| {
         format!("left {} of {class}, for which no job file here has a handler", counted(*count, "job", "jobs"))
     });
-    let paused = summary.paused.iter().map(|queue| {
+    let paused = stock.paused.iter().map(|queue| {
         format!("the queue [{queue}] is paused and has jobs: `claimtag queue:resume {queue}` lets them run")
     });
     let unfinished = (must_finish && summary.is_unfinished).then(|| "stopped with work unfinished".to_owned());

@@ -27,11 +27,6 @@ pub trait Driver {
         self.execute(sql, params).map(drop)
     }
 
-    /// Lets the server begin on what `send` holds back, without waiting for it.
-    fn start_held(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Like `execute`, for a user's statement in a transaction, which may give its values no column to take a type from.
     fn execute_users(&self, sql: &str, params: &[Param]) -> Result<u64> {
         self.execute(sql, params)
@@ -43,8 +38,6 @@ pub trait Driver {
     /// `Access::Read` gives one snapshot for all queries. Otherwise each statement sees what others have committed.
     fn begin(&self, access: Access) -> Result<()>;
     fn commit(&self) -> Result<()>;
-    /// Lets a driver send the commit with the next statement. `commit` must still follow, and says how it went.
-    fn commit_with_next(&self) {}
     /// Never fails: a connection that cannot roll back is dropped.
     fn rollback(&self);
     /// False also once the engine has rolled the transaction back by itself.

@@ -30,10 +30,6 @@ impl Db {
         }))
     }
 
-    pub fn is(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0)
-    }
-
     pub fn now(&self) -> clock::Seconds {
         self.now_ms() / 1000
     }

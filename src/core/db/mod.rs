@@ -28,6 +28,6 @@ pub use options::{is_security_option, libpq_variables};
 pub use placeholders::{Placeholder, replace_placeholders, tokens};
 pub use schema::{Column, ColumnKind, ForeignKey, Table};
 pub use server::{Target, Transport};
-pub use sqlite::{LastingEffect, Replaced, is_complete_statement, lasting_effect};
+pub use sqlite::{LastingEffect, Replaced, is_complete_statement, is_disk_full, lasting_effect};
 pub use tls::{Tls, TlsMode};
 pub use value::{Cell, Param, Row};

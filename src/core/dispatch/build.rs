@@ -6,7 +6,7 @@ use crate::core::clock::{self, Seconds};
 use crate::core::payload::php::{ArrayKey, Object, Value};
 use crate::core::payload::{Context, Data, Draft, Extras, Keys, Lock, Name, view};
 use crate::core::project::{Argument, ArgumentKind, Project};
-use crate::core::queue::NewJob;
+use crate::core::rules::NewJob;
 use anyhow::{Context as _, Result};
 
 pub struct Builder<'b> {

@@ -1,13 +1,15 @@
 //! The unique and overlap locks of a job, under Laravel's keys.
 
+use crate::core::broker::Search;
+use crate::core::coord::cache::{self, UNIQUE_PREFIX};
 use crate::core::payload::{Body, Contents, Envelope, Lock};
 use crate::core::project::laravel::CacheStore;
 use crate::core::project::{JobFile, Project};
-use crate::core::queue::cache::{self, UNIQUE_PREFIX};
-use crate::core::queue::{Job, Search, Store};
+use crate::core::rules::{Job, overlap_owner};
+use crate::core::store::Store;
 use anyhow::Result;
 use std::time::Duration;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
 /// Where a lock and its job are in different stores, time for a dispatcher that has the one to push the other.
 const PUSH_GRACE: Duration = Duration::from_secs(1);
@@ -45,11 +47,13 @@ pub fn unique(project: &Project, file: &JobFile, envelope: &Envelope, contents: 
     }
 }
 
-/// The lock that this job holds while it runs. Its owner outlasts a crash, so whoever recovers the job has it too.
+/// The lock that this job holds while it runs.
 pub fn overlap(file: &JobFile, job: &Job, uuid: &str, contents: &Contents) -> Result<Option<Lock>> {
     let Some(key) = &file.without_overlapping else { return Ok(None) };
-    let owner = format!("{}:{}", &uuid[..uuid.floor_char_boundary(64)], job.id);
-    Ok(Some(Lock { key: cache::overlap_key(&file.class, &key.id(&contents.args)?), owner: Some(owner) }))
+    Ok(Some(Lock {
+        key: cache::overlap_key(&file.class, &key.id(&contents.args)?),
+        owner: Some(overlap_owner(uuid, job)),
+    }))
 }
 
 fn is_ours(owner: &str) -> bool {
@@ -59,7 +63,7 @@ fn is_ours(owner: &str) -> bool {
 /// The uuid of the queued job that owns a lock. Laravel's owners are random text, which its payloads repeat.
 pub fn job_of(store: &Store, owner: &str) -> Result<Option<String>> {
     let mut found = None;
-    store.queue.each(&Search { containing: Some(owner), ..Search::default() }, &mut |job| {
+    store.broker.each(Search { containing: Some(owner), ..Search::default() }, |job| {
         let envelope = Envelope::parse(&job.payload)
             .ok()
             .filter(|it| it.context.unique_lock().is_some_and(|lock| lock.owner.as_deref() == Some(owner)));
@@ -73,7 +77,7 @@ pub fn job_of(store: &Store, owner: &str) -> Result<Option<String>> {
 pub fn free_if_stale(store: &Store, key: &str, owner: &str) -> Result<bool> {
     let is_stale = || Ok::<_, anyhow::Error>(is_ours(owner) && job_of(store, owner)?.is_none());
     if !is_stale()?
-        || !store.locks_are_atomic
+        || store.committer.are_locks_apart
             && !{
                 std::thread::sleep(PUSH_GRACE);
                 is_stale()?
@@ -84,34 +88,25 @@ pub fn free_if_stale(store: &Store, key: &str, owner: &str) -> Result<bool> {
     store.locks.unlock(&Lock { key: key.into(), owner: Some(owner.into()) }).map(|()| true)
 }
 
-/// Up to `most` unique locks of ours under this prefix that no queued job owns, in one pass over the queue.
-pub fn stale(store: &Store, prefix: &str, most: usize) -> Result<Vec<Lock>> {
-    let hash =
-        |lock: &Lock| lock.owner.as_deref().filter(|owner| is_ours(owner)).map(|owner| xxh3_64(owner.as_bytes()));
-    let mut owners = Vec::new();
-    store.locks.each_lock(prefix, &mut |lock| owners.extend(hash(&lock)))?;
-    owners.sort_unstable();
-    let mut has_job = vec![false; owners.len()];
-    for pass in 0..if store.locks_are_atomic { 1 } else { 2 } {
-        if !has_job.contains(&false) {
-            return Ok(Vec::new());
+/// The unique locks of ours under this prefix that no queued job owns, in one pass over the queue.
+pub fn stale(store: &Store, prefix: &str) -> Result<Vec<Lock>> {
+    let ours = store
+        .locks
+        .locks(prefix)?
+        .into_iter()
+        .filter_map(|lock| Some((lock.owner.filter(|it| is_ours(it))?, lock.key)));
+    let mut keys = foldhash::HashMap::from_iter(ours);
+    for pass in 0..=u32::from(store.committer.are_locks_apart) {
+        if keys.is_empty() {
+            break;
         }
         std::thread::sleep(PUSH_GRACE * pass);
-        store.queue.each(&Search { containing: Some(UNIQUE_PREFIX), ..Search::default() }, &mut |job| {
-            let owner = Envelope::parse(&job.payload).ok().and_then(|envelope| hash(&envelope.context.unique_lock()?));
-            owner
-                .and_then(|owner| owners.binary_search(&owner).ok())
-                .into_iter()
-                .for_each(|index| has_job[index] = true);
-            Ok(true)
+        store.broker.each(Search { containing: Some(UNIQUE_PREFIX), ..Search::default() }, |job| {
+            Envelope::parse(&job.payload)
+                .ok()
+                .and_then(|envelope| keys.remove(&envelope.context.unique_lock()?.owner?));
+            Ok(!keys.is_empty())
         })?;
     }
-    let mut stale = Vec::new();
-    let is_stale = |lock: &Lock| {
-        hash(lock).and_then(|owner| owners.binary_search(&owner).ok()).is_some_and(|index| !has_job[index])
-    };
-    store
-        .locks
-        .each_lock(prefix, &mut |lock| stale.extend(Some(lock).filter(|it| stale.len() < most && is_stale(it))))?;
-    Ok(stale)
+    Ok(keys.into_iter().map(|(owner, key)| Lock { key, owner: Some(owner) }).collect())
 }

@@ -11,4 +11,4 @@ pub mod wait;
 
 pub use chain::next_link;
 pub use plan::{Call, Plan, Route};
-pub use push::{BatchRequest, Dispatched, Dispatcher, advance_batch};
+pub use push::{BatchRequest, Dispatched, Dispatcher, InDoubt};

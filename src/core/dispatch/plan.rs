@@ -6,12 +6,12 @@ use crate::core::project::{
     Argument, ArgumentKind, Catalog, JobFile, Project, ScalarType, Shape, is_queue_name, names,
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// One job and the arguments typed for it.
 pub struct Call {
-    pub job: Rc<JobFile>,
+    pub job: Arc<JobFile>,
     pub given: Vec<(Name, Data)>,
     /// Relations from `--with`, per argument.
     pub with: Vec<(Name, Shape)>,

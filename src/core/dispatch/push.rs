@@ -5,14 +5,16 @@ use super::source::Source;
 use super::values::{Resolver, Values};
 use super::{Plan, locks};
 use crate::core::clock;
-use crate::core::db::{Access, Location, is_transient};
+use crate::core::commit::Recorded;
+use crate::core::coord::cache::FOREVER;
+use crate::core::db::{Location, is_transient};
+use crate::core::ledger::StoredCallback;
 use crate::core::model::Models;
 use crate::core::payload::{Keys, Lock, Name};
 use crate::core::project::{Connection, Project};
-use crate::core::queue::books::StoredCallback;
-use crate::core::queue::cache::FOREVER;
-use crate::core::queue::{NewJob, Store};
-use crate::core::rules::BatchStep;
+use crate::core::rules::{BatchStep, NewJob};
+use crate::core::store::Store;
+use crate::core::transaction::within;
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 use std::time::Duration;
@@ -34,6 +36,16 @@ pub struct Dispatched {
     pub batch: Option<String>,
     /// The last lock that was in the way, and its owner.
     blocked_by: Option<(String, String)>,
+}
+
+/// The answer to the commit was lost.
+#[derive(Debug)]
+pub struct InDoubt;
+
+impl std::fmt::Display for InDoubt {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the jobs may or may not be queued, so look with `claimtag queue:list` before you dispatch again")
+    }
 }
 
 pub struct Dispatcher<'d> {
@@ -144,9 +156,10 @@ impl<'d> Dispatcher<'d> {
 
     pub fn push(mut self, store: &Store) -> Result<Dispatched> {
         let job = self.plan.first();
+        self.check_queues(store)?;
         if job.unique.is_some() && (!self.source.is_single() || self.batch.is_some()) && self.may_meet_a_lock(store)? {
-            let stale = locks::stale(store, &locks::unique_key(self.project, &job.class, ""), usize::MAX)?;
-            store.queue.atomically(&mut || stale.iter().try_for_each(|lock| store.locks.unlock(lock)))?;
+            let stale = locks::stale(store, &locks::unique_key(self.project, &job.class, ""))?;
+            within(&*store.committer.transactions, || stale.iter().try_for_each(|lock| store.locks.unlock(lock)))?;
         }
         let mut dispatched = self.push_patiently(store)?;
         if let (Some((key, owner)), true, None) = (&dispatched.blocked_by, self.source.is_single(), &self.batch) {
@@ -159,6 +172,13 @@ impl<'d> Dispatcher<'d> {
             }
         }
         Ok(dispatched)
+    }
+
+    /// Also those of later links and of callbacks, which are pushed when nobody is there to be told.
+    fn check_queues(&self, store: &Store) -> Result<()> {
+        let plans = self.batch.iter().flat_map(|(batch, _)| batch.callbacks.iter().flatten()).chain([self.plan]);
+        let queues = plans.flat_map(|plan| plan.calls.iter().map(|call| &call.job.queue).chain([&plan.route.queue]));
+        queues.flatten().try_for_each(|queue| store.broker.capabilities().check_queue(queue))
     }
 
     /// Finding stale locks takes a pass over the whole queue, which a few jobs whose locks are free can do without.
@@ -182,20 +202,21 @@ impl<'d> Dispatcher<'d> {
         let mut tries_left = 20;
         loop {
             let (mut dispatched, mut is_committing, mut taken) = (Dispatched::default(), false, Vec::new());
-            let result = store.queue.atomically(&mut || {
+            let mut recorded = None;
+            let result = within(&*store.committer.transactions, || {
                 let is_new_batch = self.push_all(store, &mut dispatched, &mut taken)?;
-                let Some(id) = &dispatched.batch else {
-                    is_committing = true;
-                    return Ok(());
-                };
-                store.books.db().transaction(Access::Write, || {
-                    self.count_in_batch(store, id, is_new_batch, dispatched.queued).map(|()| is_committing = true)
-                })
+                recorded = Some(self.count_in_batch(store, &dispatched, is_new_batch)?);
+                is_committing = true;
+                Ok(())
             });
+            // What the ledger recorded stands only if it committed by itself.
+            let stands = result.is_ok() || store.committer.is_ledger_apart;
+            recorded.filter(|_| stands).map(|recorded| store.committer.finish(recorded));
             let Err(error) = result else { return Ok(dispatched) };
             // After a commit whose answer was lost, the jobs may be there.
             if is_committing {
-                return Err(error);
+                let is_in_doubt = is_transient(&error) && matches!(store.connection.location, Location::Server(_));
+                return Err(if is_in_doubt { error.context(InDoubt) } else { error });
             }
             taken.iter().for_each(|lock| store.locks.unlock(lock).unwrap_or_default());
             tries_left -= 1;
@@ -210,8 +231,7 @@ impl<'d> Dispatcher<'d> {
         }
     }
 
-    /// `taken` gets the first locks that a rollback would not free. The next duplicate finds any others stale. Returns
-    /// whether the jobs' batch has yet to be created.
+    /// `taken` gets the locks that a rollback would not free. Returns whether the jobs' batch has yet to be created.
     fn push_all(&mut self, store: &Store, dispatched: &mut Dispatched, taken: &mut Vec<Lock>) -> Result<bool> {
         let lifetime = self.plan.first().unique_for.unwrap_or(FOREVER);
         let (batch_id, is_new) = self.find_batch(store)?;
@@ -219,37 +239,42 @@ impl<'d> Dispatcher<'d> {
             let mut jobs = Vec::with_capacity(chunk.len());
             for Built { uuid, job, lock } in chunk {
                 if let Some(lock) = lock {
-                    if let Some(holder) = store.queue.lock_for_push(&lock.key, &uuid, lifetime)? {
+                    if let Some(holder) = store.locks.lock(&lock.key, &uuid, lifetime)? {
                         dispatched.duplicates += 1;
                         dispatched.blocked_by = Some((lock.key, holder));
                         continue;
                     }
-                    taken.extend((!store.locks_are_atomic && taken.len() < 100_000).then_some(lock));
+                    taken.extend(store.committer.are_locks_apart.then_some(lock));
                 }
                 dispatched.uuid = Some(uuid);
                 jobs.push(job);
             }
             dispatched.queued += jobs.len() as u64;
-            store.queue.push(&jobs)
+            store.broker.push(&jobs, None)
         };
-        self.each_chunk(&store.connection, batch_id.as_deref(), || store.queue.now(), push)?;
+        self.each_chunk(&store.connection, batch_id.as_deref(), || store.broker.now(), push)?;
         dispatched.batch = batch_id;
         Ok(is_new)
     }
 
-    fn count_in_batch(&self, store: &Store, id: &str, is_new: bool, queued: u64) -> Result<()> {
-        if is_new {
-            self.create_batch(store, id)?;
-        }
-        advance_batch(store, id, &[("", BatchStep::Added(queued as i64 * self.plan.calls.len() as i64))])?;
-        store.queue.tie_to_books()
+    fn count_in_batch(&self, store: &Store, dispatched: &Dispatched, is_new: bool) -> Result<Recorded> {
+        let Some(id) = &dispatched.batch else { return Ok(Recorded::default()) };
+        let step = match dispatched.queued as i64 * self.plan.calls.len() as i64 {
+            // Its work is in the hands of jobs that have yet to run, so it cannot claim success.
+            0 if is_new && dispatched.duplicates > 0 => {
+                tracing::warn!("every job is a duplicate of one that has not ended, so the batch is cancelled");
+                BatchStep::Cancelled
+            }
+            count => BatchStep::Added(count),
+        };
+        store.committer.join_batch(id, step, is_new.then_some(&|| self.create_batch(store, id)))
     }
 
     /// The id of the batch, if one is asked for, and whether it has yet to be created.
     fn find_batch(&self, store: &Store) -> Result<(Option<String>, bool)> {
         let Some((request, _)) = &self.batch else { return Ok((None, false)) };
         ensure!((1..=255).contains(&request.name.chars().count()), "a batch's name has 1 to 255 characters");
-        let Some(batch) = store.books.batches.find(&request.name)? else {
+        let Some(batch) = store.ledger.batches.find(&request.name)? else {
             return Ok((Some(uuid::Uuid::now_v7().to_string()), true));
         };
         if request.allow_failures || request.callbacks.iter().any(Option::is_some) {
@@ -272,16 +297,10 @@ impl<'d> Dispatcher<'d> {
             let Some((plan, values)) = plan.as_ref().zip(values.as_ref()) else { continue };
             plan.check_connection(&store.connection.name)?;
             let builder = Builder { callback_of: Some(id), ..self.builder(plan, &store.connection, None) };
-            let Built { job, .. } = builder.build(uuid, values, store.queue.now())?;
-            let (payload, delay) = (String::from_utf8(job.payload)?, job.available_at - job.created_at);
+            let Built { job, .. } = builder.build(uuid, values, store.broker.now())?;
+            let (payload, delay) = (String::from_utf8(job.payload.into())?, job.available_at - job.created_at);
             *stored = Some(StoredCallback { queue: job.queue, payload, delay, retry_for: plan.first().retry_for });
         }
-        store.books.batches.create(id, &request.name, &store.connection.name, request.allow_failures, &callbacks)
+        store.ledger.batches.create(id, &request.name, &store.connection.name, request.allow_failures, &callbacks)
     }
-}
-
-/// Moves a batch on and pushes the callbacks that it earns. Call it inside transactions of the queue and of the books.
-pub fn advance_batch(store: &Store, id: &str, steps: &[(&str, BatchStep)]) -> Result<()> {
-    let (earned, _) = store.books.batches.advance(id, steps, &store.books.failed)?;
-    store.queue.push(&earned.iter().map(|callback| callback.to_job(store.queue.now())).collect::<Vec<_>>())
 }

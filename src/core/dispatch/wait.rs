@@ -1,15 +1,17 @@
 //! Waits for a job, a chain or a batch to end.
 
 use super::chain::next_uuid;
+use crate::core::broker::Search;
 use crate::core::db::is_transient;
+use crate::core::ledger::{Batch, FailedJob};
 use crate::core::payload::Envelope;
-use crate::core::queue::books::{Batch, FailedJob};
-use crate::core::queue::{Job, Search, Store};
-use anyhow::{Context, Result};
+use crate::core::rules::{Job, SET_ASIDE};
+use crate::core::store::Store;
+use anyhow::{Context, Result, bail};
 use std::time::{Duration, Instant};
 
-/// Redis is read a key and a page at a time, so one look can miss a job that a worker moves meanwhile.
-const LOOKS_WITHOUT_SNAPSHOT: usize = 4;
+/// A queue is read a page at a time, so one look can miss a job that a worker moves meanwhile.
+const LOOKS: usize = 3;
 
 /// Calls `check` until it has an answer, at a small share of the time and through any outage.
 fn until<T>(timeout: Option<Duration>, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
@@ -29,17 +31,8 @@ fn until<T>(timeout: Option<Duration>, mut check: impl FnMut() -> Result<Option<
 
 /// The first job whose payload holds this text and that passes `is_it`.
 fn search(store: &Store, containing: Option<&str>, is_it: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
-    let mut found = None;
-    for _ in 0..if store.connection.location.dialect().is_some() { 1 } else { LOOKS_WITHOUT_SNAPSHOT } {
-        store.queue.each(&Search { containing, ..Search::default() }, &mut |job| {
-            found = Some(job).filter(&is_it);
-            Ok(found.is_none())
-        })?;
-        if found.is_some() {
-            break;
-        }
-    }
-    Ok(found)
+    let looks = (0..LOOKS).map(|_| store.broker.find(Search { containing, ..Search::default() }, &is_it));
+    looks.filter_map(Result::transpose).next().transpose()
 }
 
 fn has_uuid(job: &Job, uuid: &str) -> bool {
@@ -67,8 +60,9 @@ pub fn for_chain(store: &Store, first: &str, links: usize) -> Result<Option<Fail
     let mut uuid = first.to_owned();
     for _ in 0..links {
         let ended = || match search(store, Some(&uuid), |job| has_uuid(job, &uuid))? {
+            Some(job) if job.queue.starts_with(SET_ASIDE) => bail!("{uuid} has failed, and waits on [{}]", job.queue),
             Some(_) => Ok(None),
-            None => store.books.failed.find(&uuid).map(Some),
+            None => store.ledger.failed.find(&uuid).map(Some),
         };
         if let Some(Some(failure)) = until(None, ended)? {
             return Ok(Some(failure));
@@ -86,7 +80,7 @@ pub fn for_batch(
     mut progress: impl FnMut(&Batch),
 ) -> Result<Option<Batch>> {
     until(timeout, || {
-        let batch = store.books.batches.find(id)?.with_context(|| format!("batch {id} has been deleted"))?;
+        let batch = store.ledger.batches.find(id)?.with_context(|| format!("batch {id} has been deleted"))?;
         progress(&batch);
         // In a batch of Laravel's, a cancelled member that skips itself is not always counted.
         Ok(Some(batch).filter(|batch| {

@@ -1,10 +1,10 @@
 //! Batches that wait for members that no queue has.
 
+use super::findings::{Findings, Level};
 use super::tally::several;
-use super::{Findings, Level};
+use crate::core::ledger::Batch;
 use crate::core::payload::Name;
-use crate::core::queue::Store;
-use crate::core::queue::books::Batch;
+use crate::core::store::Store;
 use anyhow::Result;
 use indexmap::IndexMap;
 
@@ -18,7 +18,7 @@ pub struct Unfinished(IndexMap<Name, Batch>);
 impl Unfinished {
     pub fn read(store: &Store) -> Result<Self> {
         let mut batches = IndexMap::new();
-        store.books.batches.each(None, |batch| {
+        store.ledger.batches.each(None, |batch| {
             // Laravel does not count the members of a cancelled batch that skip themselves.
             if !batch.state.is_at_rest() && (batch.connection.is_some() || batch.state.finished_at.is_none()) {
                 batches.insert(batch.id.clone(), batch);
@@ -35,7 +35,7 @@ impl Unfinished {
     pub fn check(&self, store: &Store, findings: &mut Findings) -> Result<()> {
         for Batch { id, name, state, connection, .. } in self.0.values().take(MOST_REPORTED) {
             // One that has moved on had members after all, which ended while we read.
-            if store.books.batches.find(id)?.is_some_and(|now| now.state == *state) {
+            if store.ledger.batches.find(id)?.is_some_and(|now| now.state == *state) {
                 let lost = several((state.pending - state.stuck) as u64, "job");
                 findings.add(
                     // The members of Laravel's may be on a connection that we cannot read.

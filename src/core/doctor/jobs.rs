@@ -1,14 +1,17 @@
 //! The one pass over a connection's jobs.
 
 use super::batches::Unfinished;
+use super::findings::{Findings, Level};
 use super::rows::Rows;
 use super::tally::{Kind, Tally, several};
-use super::{Findings, Level};
+use crate::core::broker::Search;
 use crate::core::clock::{self, Seconds};
-use crate::core::manage::{Reader, State, report_workers};
+use crate::core::manage::report_workers;
 use crate::core::payload::{Envelope, Name};
 use crate::core::project::{JobFile, Lookup, Project};
-use crate::core::queue::{Job, Purpose, Search, Store, WorkerRecord};
+use crate::core::rules::{Job, State, WorkerRecord};
+use crate::core::store::Store;
+use crate::core::upkeep::Reader;
 use anyhow::Result;
 use foldhash::HashSet;
 use indexmap::IndexMap;
@@ -53,11 +56,12 @@ pub fn take_census(
     let (mut census, is_app) = (Census { live_workers, ..Census::default() }, project.laravel.is_some());
     let retry_after = clock::whole_seconds(connection.retry_after);
 
-    each_page(store, |page| {
-        let now = store.queue.now();
-        for job in page {
+    let mut pages = store.broker.pages(Search::default())?;
+    while let Some(page) = pages.next()? {
+        let now = store.broker.now();
+        for job in &page {
             let is_orphan = job.reserved_at.is_some() && orphans.contains(&(job.id, job.attempts));
-            let state = if is_orphan { State::Expired } else { State::of(job, store, now) };
+            let state = if is_orphan { State::Expired } else { store.state_of(job, now) };
             census.count(job, state, now);
             let parsed = Envelope::parse(&job.payload);
             let uuid = || job.uuid(parsed.as_ref().ok()).to_string();
@@ -89,7 +93,7 @@ pub fn take_census(
             }
         }
         rows.look_up();
-    })?;
+    }
     faults.report(store, findings);
     Ok(census)
 }
@@ -100,20 +104,6 @@ pub fn live_and_gone_workers(store: &Store) -> Result<(Vec<WorkerRecord>, Vec<Wo
         if worker.is_gone { &mut gone } else { &mut live }.push(worker.record);
     }
     Ok((live, gone))
-}
-
-/// `each` may use the database, and no read stays open for long enough to hold up a writer.
-fn each_page(store: &Store, mut each: impl FnMut(&[Job])) -> Result<()> {
-    let (mut cursor, mut has_more) = (store.queue.cursor(Search::default(), Purpose::Reading)?, true);
-    while has_more {
-        let mut jobs = Vec::new();
-        has_more = cursor.read(&mut |job| {
-            jobs.push(job);
-            true
-        })?;
-        each(&jobs);
-    }
-    Ok(())
 }
 
 impl Census {

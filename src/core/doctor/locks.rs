@@ -1,11 +1,12 @@
 //! Locks of ours whose jobs are gone.
 
+use super::findings::{Findings, Level};
 use super::jobs::live_and_gone_workers;
 use super::tally::{Kind, Tally, several};
-use super::{Findings, Level};
+use crate::core::coord::cache;
 use crate::core::dispatch::locks;
 use crate::core::payload::Lock;
-use crate::core::queue::{Store, cache};
+use crate::core::store::Store;
 use anyhow::Result;
 use foldhash::HashSet;
 
@@ -43,14 +44,16 @@ pub fn check(stores: &[Store], reserved: &[HashSet<i64>], findings: &mut Finding
 }
 
 fn suspects(store: &Store, reserved: &HashSet<i64>) -> Result<Vec<Lock>> {
-    let mut suspects = locks::stale(store, cache::UNIQUE_PREFIX, MOST_CHECKED)?;
+    let mut suspects = locks::stale(store, cache::UNIQUE_PREFIX)?;
+    suspects.sort_by(|a, b| a.key.cmp(&b.key));
+    suspects.truncate(MOST_CHECKED);
     let mut overlaps = Vec::new();
     let any_class = cache::overlap_key("", "");
-    store.locks.each_lock(any_class.strip_suffix(':').unwrap_or_default(), &mut |lock| {
-        // Ours are owned by `uuid:id`; Laravel's owners say nothing of their job.
+    for lock in store.locks.locks(any_class.strip_suffix(':').unwrap_or_default())? {
+        // Our owners end in `:id`; Laravel's owners say nothing of their job.
         let job = lock.owner.as_deref().and_then(|owner| owner.rsplit_once(':')?.1.parse::<i64>().ok());
         overlaps.extend(job.filter(|id| !reserved.contains(id) && overlaps.len() < MOST_CHECKED).map(|id| (id, lock)));
-    })?;
+    }
     let started_since: HashSet<_> =
         live_and_gone_workers(store)?.0.into_iter().flat_map(|it| it.jobs).map(|(id, _)| id).collect();
     suspects.extend(overlaps.into_iter().filter(|(id, _)| !started_since.contains(id)).map(|(_, lock)| lock));

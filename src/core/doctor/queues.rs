@@ -1,11 +1,13 @@
 //! Queues that are paused or that nobody works.
 
+use super::findings::{Findings, Level};
 use super::jobs::Census;
 use super::tally::several;
-use super::{Findings, Level};
 use crate::core::clock::{self, Seconds};
+use crate::core::coord::cache;
 use crate::core::project::Project;
-use crate::core::queue::{Store, cache};
+use crate::core::rules::SET_ASIDE;
+use crate::core::store::Store;
 use anyhow::Result;
 
 /// Artisan's workers leave no record, so in an app only a long wait shows that there is none.
@@ -38,6 +40,15 @@ pub fn check(project: &Project, store: &Store, census: &Census, findings: &mut F
                 if ready > 0 { (Level::Problem, format!(" with {waiting}")) } else { (Level::Warning, String::new()) };
             let cure = format!("run `claimtag queue:resume {connection}:{name}`");
             findings.add(level, "paused", format!("[{connection}:{name}] is paused{waiting}"), cure);
+        } else if ready > 0 && name.starts_with(SET_ASIDE) {
+            let message = format!(
+                "{} set aside on [{connection}:{name}], since the end could not be recorded",
+                several(ready, "job")
+            );
+            let cure = format!(
+                "mend what the worker reported, and run `claimtag queue:work {connection} --drain --queue={name}`"
+            );
+            findings.add(Level::Problem, "set-aside", message, cure);
         } else if ready > 0 && running == 0 && !has_worker && !is_all_paused {
             let may_have_artisan = project.laravel.is_some() && wait < ARTISAN_PATIENCE;
             findings.add(

@@ -1,6 +1,6 @@
 //! Whether this user may write the queue's tables and create those that are missing. It is asked, never tried.
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::core::db::{Db, Dialect, Location, is_transient};
 use anyhow::Result;
 use std::path::Path;

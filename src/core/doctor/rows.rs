@@ -1,7 +1,7 @@
 //! Tags whose rows are gone, and tables in which a tag could find the wrong row.
 
+use super::findings::{Findings, Level};
 use super::tally::{Kind, Tally, several};
-use super::{Findings, Level};
 use crate::core::db::{Access, is_transient};
 use crate::core::model::{Claim, Models, Record};
 use crate::core::payload::{Contents, Data, Envelope, Ids, Name, Tag};

@@ -1,11 +1,15 @@
 //! What is wrong whatever is on the queue: job files, and the settings of databases, of Redis and of a Laravel app.
 
-use super::{Findings, Level, rights};
+use super::findings::{Findings, Level};
+use super::rights;
+use crate::core::broker::SqlBroker;
 use crate::core::clock;
 use crate::core::db::{Access, Dialect, Location};
 use crate::core::project::laravel::CacheStore;
 use crate::core::project::{Catalog, Lookup, Project};
-use crate::core::queue::Store;
+use crate::core::redis::Client;
+use crate::core::store::{Home, Store};
+use crate::core::tables::Table;
 use anyhow::Result;
 
 pub fn check_job_files(project: &Project, findings: &mut Findings) {
@@ -30,11 +34,19 @@ pub fn check_store(project: &Project, store: &Store, findings: &mut Findings) ->
     }
     check_journal(project, &project.main_database()?.location, findings)?;
     check_journal(project, location, findings)?;
-    if location.dialect().is_some() {
-        check_table(project, store, findings)
-    } else {
-        store.queue.server_settings().map(|settings| check_redis(location, &settings, findings))
+    match &store.home {
+        Home::Table(jobs) => check_table(project, store, jobs, findings),
+        Home::Redis(client) => redis_settings(client).map(|settings| check_redis(location, &settings, findings)),
+        Home::Memory => Ok(()),
     }
+}
+
+fn redis_settings(client: &Client) -> Result<Vec<(String, String)>> {
+    // Hosted servers often refuse CONFIG, so all that INFO can tell comes from there.
+    let mut settings: Vec<_> = client.command("CONFIG", ("GET", "appendfsync")).unwrap_or_default();
+    let info: String = client.command("INFO", "default")?;
+    settings.extend(info.lines().filter_map(|line| line.split_once(':')).map(|(a, b)| (a.into(), b.into())));
+    Ok(settings)
 }
 
 /// Over the tables that a worker of this connection writes.
@@ -48,9 +60,12 @@ pub fn check_rights(project: &Project, store: &Store, findings: &mut Findings) -
     if queue.location.dialect().is_some() {
         add(&queue.location, &queue.prefix, &[&queue.table, "claimtag_workers", "claimtag_starts"]);
     }
-    add(ledger, &main.prefix, &["claimtag_batches", "claimtag_history"]);
+    add(ledger, &main.prefix, &["claimtag_batches", "claimtag_history", "claimtag_outbox"]);
     if *ledger != queue.location {
         add(ledger, &main.prefix, &["claimtag_receipts"]);
+        if queue.location.dialect().is_some() {
+            add(&queue.location, &queue.prefix, &["claimtag_pushes"]);
+        }
     }
     match app {
         Some(app) => add(ledger, "", &[&app.failed_table, &app.batch_table]),
@@ -72,10 +87,9 @@ pub fn check_rights(project: &Project, store: &Store, findings: &mut Findings) -
     Ok(())
 }
 
-fn check_table(project: &Project, store: &Store, findings: &mut Findings) -> Result<()> {
-    let db = project.open(&store.connection.location, Access::Read)?;
-    let table = format!("{}{}", store.connection.prefix, store.connection.table);
-    if db.table(&table)?.is_none() {
+fn check_table(project: &Project, store: &Store, jobs: &Table, findings: &mut Findings) -> Result<()> {
+    let Table { db, name: table, .. } = jobs;
+    if !jobs.exists {
         let (level, cure) = match project.laravel {
             Some(_) => (Level::Problem, "create it with artisan's migrations"),
             None => (Level::Warning, "run `claimtag migrate`, or dispatch a job"),
@@ -85,7 +99,7 @@ fn check_table(project: &Project, store: &Store, findings: &mut Findings) -> Res
     }
     // Old apps have the second.
     let by_queue = format!("{table}_queue_index");
-    if !db.has_index(&table, &by_queue)? && !db.has_index(&table, &format!("{table}_queue_reserved_at_index"))? {
+    if !db.has_index(table, &by_queue)? && !db.has_index(table, &format!("{table}_queue_reserved_at_index"))? {
         let message = format!("`{table}` lacks Laravel's index on `queue`, so a claim reads past other queues' jobs");
         findings.add(
             Level::Warning,
@@ -94,7 +108,7 @@ fn check_table(project: &Project, store: &Store, findings: &mut Findings) -> Res
             format!("run `create index {by_queue} on {table} (queue)`"),
         );
     }
-    let missing = store.queue.missing_indexes()?;
+    let missing: Vec<_> = SqlBroker::missing_indexes(jobs)?.into_iter().map(|(name, _)| name).collect();
     if !missing.is_empty() {
         let message = format!("`{table}` lacks {}, so a claim reads past delayed jobs", missing.join(" and "));
         findings.add(Level::Warning, "missing-index", message, "run `claimtag migrate`");

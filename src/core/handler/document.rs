@@ -1,9 +1,9 @@
 //! The document that every handler sees, and its values as variables and as SQL parameters.
 
+use crate::core::ledger::Batch;
 use crate::core::model::Redeemed;
 use crate::core::payload::{Data, Fields, Key, Name};
 use crate::core::project::names;
-use crate::core::queue::books::Batch;
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};

@@ -1,9 +1,9 @@
 //! Turns a job file's command into a process: its shell, its words and its environment.
 
-use super::Process;
+use super::process::Process;
 use super::spawn::Spawn;
-use crate::core::project::{CommandLine, DATABASE_VARIABLE, Project, ROOT_VARIABLE};
-use crate::core::queue::PresenceFile;
+use crate::core::coord::PresenceFile;
+use crate::core::project::{CommandLine, DATABASE_VARIABLE, Project, ROOT_VARIABLE, render};
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashMap;
 use std::borrow::Cow;
@@ -23,6 +23,22 @@ pub enum Role {
     Once,
     /// Stays, and replies on descriptor 3.
     Server,
+}
+
+/// The program that a command starts is absent, or cannot be run.
+#[derive(Debug)]
+pub struct NoProgram(String);
+
+impl std::fmt::Display for NoProgram {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "cannot start `{}`", self.0)
+    }
+}
+
+impl CommandLine {
+    pub(super) fn is_program_from_values(&self) -> bool {
+        matches!(self, Self::Words(words) if !render(&words[0], &Vec::new()).is_ok_and(|word| word == words[0]))
+    }
 }
 
 pub struct Launcher {
@@ -114,6 +130,22 @@ impl Launcher {
         words.iter().map(|word| self.root.join(word.trim_end_matches(';'))).filter(is_script).collect()
     }
 
+    /// Whether a shell that exited with 126 or 127 and this stderr did so at its first command, and so ran nothing.
+    pub fn lacks_first_program(&self, command: &CommandLine, own: &[(String, String)], stderr: &str) -> bool {
+        let CommandLine::Shell(script) = command else { return false };
+        let is_prefix =
+            |word: &String| word == "exec" || word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+        shlex::Shlex::new(script).find(|word| !is_prefix(word)).is_some_and(|word| {
+            let word = word.trim_end_matches(';');
+            stderr.contains(&format!("{}: ", word.trim_start_matches("./")))
+                && !self.find(word, self.path_for(own)).is_some_and(|file| is_program(&file))
+        })
+    }
+
+    fn path_for<'l>(&'l self, own: &'l [(String, String)]) -> &'l OsStr {
+        own.iter().find(|(name, _)| name == "PATH").map_or(&*self.path, |(_, path)| path.as_ref())
+    }
+
     fn find(&self, program: &str, path: &OsStr) -> Option<PathBuf> {
         if program.contains('/') {
             return Some(self.root.join(program));
@@ -138,10 +170,8 @@ impl Launcher {
         (presence, index, deadline): (&PresenceFile, usize, u64),
     ) -> Result<Process> {
         let name = &words[0];
-        let path = own.iter().find(|(name, _)| name == "PATH").map_or(&*self.path, |(_, path)| path.as_ref());
-        let program = self
-            .find(name, path)
-            .ok_or_else(|| anyhow!("cannot start `{name}`: there is no such program on the PATH"))?;
+        let program = self.find(name, self.path_for(own)).context("there is no such program on the PATH");
+        let program = program.with_context(|| NoProgram(name.clone()))?;
         let arguments = words.iter().map(|word| CString::new(&**word)).collect::<Result<Vec<_>, _>>();
         let arguments = arguments.map_err(|_| {
             anyhow!("cannot start `{name}`: a value with a NUL byte cannot be an argument; read it from stdin")
@@ -187,7 +217,12 @@ impl Launcher {
             index,
             deadline,
         };
-        let pid = spawn.start().with_context(|| format!("cannot start `{name}`"))?;
+        let pid = spawn.start().map_err(|error| match error.raw_os_error() {
+            Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC | libc::ENOTDIR) => {
+                anyhow!(error).context(NoProgram(name.clone()))
+            }
+            _ => anyhow!(error).context(format!("cannot start `{name}`")),
+        })?;
         Process::new(
             pid,
             stdin,

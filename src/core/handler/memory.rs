@@ -1,6 +1,6 @@
 //! How much memory a handler that stays has come to use.
 
-use super::Process;
+use super::process::Process;
 
 impl Process {
     pub fn resident_bytes(&self) -> u64 {

@@ -3,19 +3,22 @@
 mod document;
 mod launcher;
 mod memory;
+mod news;
 pub mod orphans;
 pub mod php;
+mod pool;
 mod process;
 mod reply;
+mod runner;
 mod spawn;
 mod sql;
 mod sql_effects;
 mod sql_text;
+mod task;
 mod tripwire;
 pub mod warden;
 
-pub use document::Document;
-pub use launcher::{Launcher, Role};
-pub use process::{Channel, Process};
-pub use reply::{Reply, Status};
+pub use pool::{News, Pool};
+pub use process::Channel;
 pub use sql::Statements;
+pub use task::{Arguments, Remarks, Task, Tasks};

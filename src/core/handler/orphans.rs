@@ -2,7 +2,7 @@
 //!
 //! Its presence file lists their groups by number. A number counts only if it still means the same process.
 
-use crate::core::queue::PresenceFile;
+use crate::core::coord::PresenceFile;
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};

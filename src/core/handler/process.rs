@@ -136,10 +136,18 @@ impl Process {
     }
 
     /// Adds what to wait for. `pump` takes the results in the same order.
-    pub fn interests<'p>(&'p self, fds: &mut Vec<PollFd<'p>>) {
+    pub fn interests<'p>(&'p self, fds: &mut Vec<PollFd<'p>>, takes_output: bool) {
+        let flags =
+            |at| if takes_output || at == Channel::Replies as usize { PollFlags::IN } else { PollFlags::empty() };
         fds.extend(self.stdin.iter().filter(|_| !self.input.is_empty()).map(|pipe| PollFd::new(pipe, PollFlags::OUT)));
         // Replies first: `poll` looks in order, so output that was written before a reply is seen with it.
-        fds.extend(self.pipes.iter().rev().filter_map(|(pipe, _)| Some(PollFd::new(pipe.as_ref()?, PollFlags::IN))));
+        fds.extend(
+            self.pipes
+                .iter()
+                .enumerate()
+                .rev()
+                .filter_map(|(at, (pipe, _))| Some(PollFd::new(pipe.as_ref()?, flags(at)))),
+        );
     }
 
     /// Moves what can be moved, and passes on whole lines: output first, then replies.
@@ -230,6 +238,11 @@ impl Process {
 
     pub fn exit_code(&self) -> Option<i32> {
         self.status?.exit_status()
+    }
+
+    /// Whether TERM ended it, or the program that it ran as a shell.
+    pub fn was_terminated(&self) -> bool {
+        self.status.and_then(WaitStatus::terminating_signal) == Some(libc::SIGTERM) || self.exit_code() == Some(143)
     }
 
     /// `exited with status 3`, or `was killed by signal 9 (SIGKILL)`.

@@ -1,16 +1,18 @@
-//! Starts a process in a group of its own.
+//! Starts a process in a session of its own, where opening `/dev/tty` fails instead of stopping it.
 //!
 //! `std::process` will not do: the child must tell the warden its group before it runs anything, or a worker killed
 //! at that moment would leave it unwatched, and asking `std` for that costs a full `fork` on every job.
 
 use super::tripwire::Tripwire;
-use crate::core::queue::{PresenceFile, Watched};
+use crate::core::coord::{PresenceFile, Watched};
 use libc::{c_char, c_int, c_void};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr::null;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 /// Those that the worker handles or ignores, which a child must get back as they are by default.
@@ -24,6 +26,19 @@ const RESET_SIGNALS: [c_int; 8] = [
     libc::SIGCONT,
     libc::SIGCHLD,
 ];
+
+/// The limit on open files as it was, which a child gets back, and as we have raised it.
+static OPEN_FILES: LazyLock<(Rlimit, usize)> = LazyLock::new(|| {
+    let before = getrlimit(Resource::Nofile);
+    // macOS allows no more than this, whatever its hard limit says.
+    let wanted = before.maximum.unwrap_or(u64::MAX).min(10_240);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: before.current.map(|it| it.max(wanted)), ..before });
+    (before, getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize))
+});
+
+pub fn open_files() -> usize {
+    OPEN_FILES.1
+}
 
 pub struct Spawn<'a> {
     pub program: &'a CStr,
@@ -42,6 +57,7 @@ struct Child<'a> {
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     tripwire: Option<Tripwire>,
+    open_files: Rlimit,
     error: AtomicI32,
 }
 
@@ -53,6 +69,7 @@ impl Spawn<'_> {
             arguments: pointers(&self.arguments),
             environment: pointers(&self.environment),
             tripwire: Tripwire::of_slot(self.index),
+            open_files: OPEN_FILES.0,
             error: 0.into(),
         };
         let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -91,14 +108,15 @@ unsafe fn split(child: &Child) -> libc::pid_t {
 /// A failed `exec` shows here as exit status 127.
 #[cfg(not(target_os = "linux"))]
 unsafe fn split(child: &Child) -> libc::pid_t {
-    // SAFETY: the child makes only async-signal-safe calls. Both sides set the group, so neither can act before it is.
+    // SAFETY: the child makes only async-signal-safe calls.
     unsafe {
         match libc::fork() {
             0 => become_handler(std::ptr::from_ref(child).cast_mut().cast()),
-            // Another call would replace the `errno` that says why.
-            -1 => -1,
             pid => {
-                libc::setpgid(pid, pid);
+                // A signal to the group would miss a child that has yet to make it.
+                while pid > 0 && libc::getpgid(pid) == libc::getpgrp() {
+                    std::thread::yield_now();
+                }
                 pid
             }
         }
@@ -108,8 +126,9 @@ unsafe fn split(child: &Child) -> libc::pid_t {
 extern "C" fn become_handler(child: *mut c_void) -> c_int {
     // SAFETY: `child` is the live `Child` from `start`. Nothing here allocates, locks or unwinds.
     unsafe {
-        let Child { spawn, arguments, environment, tripwire, error } = &*child.cast::<Child>();
-        libc::setpgid(0, 0);
+        let Child { spawn, arguments, environment, tripwire, open_files, error } = &*child.cast::<Child>();
+        libc::setsid();
+        let _ = setrlimit(Resource::Nofile, *open_files);
         let group = libc::getpid();
         spawn.presence.watch(spawn.index, Watched { group, deadline: spawn.deadline });
         if let Some(tripwire) = tripwire {

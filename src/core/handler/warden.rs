@@ -6,7 +6,7 @@
 
 use super::{orphans, process::ask_to_stop, tripwire};
 use crate::core::clock;
-use crate::core::queue::PresenceFile;
+use crate::core::coord::PresenceFile;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
@@ -36,6 +36,8 @@ pub fn now() -> u64 {
 pub struct Warden {
     socket: UnixStream,
     pub pid: i32,
+    /// Somebody has asked it to stop, and so has signalled all of the worker's processes.
+    pub was_signalled: bool,
 }
 
 impl Warden {
@@ -55,28 +57,23 @@ impl Warden {
             .stderr(tripwire::share().map_or_else(Stdio::null, Stdio::from));
         // The worker reaps all of its children in one place.
         let child = command.spawn().context("cannot start the process that watches over handlers")?;
-        Ok(Self { socket, pid: child.id() as i32 })
+        Ok(Self { socket, pid: child.id() as i32, was_signalled: false })
     }
 
     /// The groups that it has stopped since the last call, each with whether the lease had lapsed, which it sends as
-    /// a minus sign. It tells us before it signals them.
+    /// a minus sign. It tells us before it signals them. A 0 says that it was signalled itself.
     pub fn stopped(&mut self) -> Vec<(i32, bool)> {
         let mut bytes = Vec::new();
         let _ = self.socket.read_to_end(&mut bytes);
-        bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|bytes| i32::from_ne_bytes(*bytes))
-            .map(|group| (group.abs(), group < 0))
-            .collect()
+        let groups = bytes.as_chunks().0.iter().map(|bytes| i32::from_ne_bytes(*bytes));
+        groups.inspect(|group| self.was_signalled |= *group == 0).map(|group| (group.abs(), group < 0)).collect()
     }
 }
 
 pub fn main() -> Result<()> {
     for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
-        // SAFETY: ignoring a signal installs no handler. A service manager signals us together with the worker.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
+        // SAFETY: the handler makes one `write`.
+        unsafe { signal_hook::low_level::register(signal, || _ = rustix::io::write(rustix::stdio::stdin(), &[0; 4])) }?;
     }
     let mut worker = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let presence = PresenceFile(std::io::stdout().as_fd().try_clone_to_owned()?.into());

@@ -1,15 +1,15 @@
 //! Failed jobs: listing, grouping, retrying and forgetting them. None of it needs their rows.
 
-use super::{Filter, Reader, job_name};
+use super::filter::Filter;
 use crate::core::clock;
+use crate::core::coord::cache::FOREVER;
 use crate::core::db::Access;
-use crate::core::dispatch::advance_batch;
+use crate::core::ledger::{FailedJob, FailedSearch};
 use crate::core::payload::{Envelope, renew_retry_until};
 use crate::core::project::Project;
-use crate::core::queue::books::{FailedJob, FailedSearch};
-use crate::core::queue::cache::FOREVER;
-use crate::core::queue::{NewJob, Page, Store};
-use crate::core::rules::{BatchStep, exception};
+use crate::core::rules::{Attempt, Effect, Job, NewJob, exception, revive};
+use crate::core::store::Store;
+use crate::core::upkeep::{Reader, describe, job_name};
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -25,7 +25,7 @@ pub fn each_failed(
 ) -> Result<()> {
     let mut reader = Reader::new(project);
     let visit = |job| if passes(filter, &job, &mut reader) { each(job) } else { Ok(true) };
-    store.books.failed.each(&narrowed(search, filter), visit)
+    store.ledger.failed.each(&narrowed(search, filter), visit)
 }
 
 /// With the part of `filter` that the database can test.
@@ -46,7 +46,7 @@ fn needs_texts(filter: &Filter) -> bool {
 
 pub fn count_failed(project: &Project, store: &Store, filter: &Filter, search: &FailedSearch) -> Result<u64> {
     if !needs_texts(filter) {
-        return Ok(store.books.failed.count(&narrowed(search, filter))?.0);
+        return Ok(store.ledger.failed.count(&narrowed(search, filter))?.0);
     }
     let mut count = 0;
     each_failed(project, store, filter, search, |_| {
@@ -64,22 +64,13 @@ fn each_page(
     search: &FailedSearch,
     mut each: impl FnMut(Vec<FailedJob>) -> Result<()>,
 ) -> Result<()> {
-    let max_id = Some(store.books.failed.newest_id()?.min(search.max_id.unwrap_or(i64::MAX)));
-    let mut search = FailedSearch { max_id, oldest_first: true, ..narrowed(search, filter) };
-    let (mut reader, mut next) = (Reader::new(project), Some(Page::first()));
-    while let Some(mut page) = next {
-        let (mut matches, mut last) = (Vec::new(), 0);
-        search.limit = Some(page.limit);
-        store.books.failed.each(&search, |job| {
-            last = job.id;
-            page.add(job.payload.len() + job.error.len());
-            matches.extend(Some(job).filter(|job| passes(filter, job, &mut reader)));
-            Ok(page.has_room())
-        })?;
-        each(matches)?;
-        (search.min_id, next) = (Some(last + 1), page.next());
-    }
-    Ok(())
+    let max_id = Some(store.ledger.failed.newest_id()?.min(search.max_id.unwrap_or(i64::MAX)));
+    let (search, mut reader) =
+        (FailedSearch { max_id, oldest_first: true, ..narrowed(search, filter) }, Reader::new(project));
+    store.ledger.failed.each_page(&search, |mut page| {
+        page.retain(|job| passes(filter, job, &mut reader));
+        each(page).map(|()| true)
+    })
 }
 
 fn ids_of(jobs: &[FailedJob]) -> Vec<i64> {
@@ -89,7 +80,7 @@ fn ids_of(jobs: &[FailedJob]) -> Vec<i64> {
 pub fn forget_failed(project: &Project, store: &Store, filter: &Filter, search: &FailedSearch) -> Result<u64> {
     let (search, mut count) = (FailedSearch { omits_texts: !needs_texts(filter), ..search.clone() }, 0);
     each_page(project, store, filter, &search, |page| {
-        store.books.failed.forget(&ids_of(&page)).map(|gone| count += gone)
+        store.ledger.failed.forget(&ids_of(&page)).map(|gone| count += gone)
     })?;
     Ok(count)
 }
@@ -121,33 +112,33 @@ pub fn retry_failed(
                 ),
             };
             let mut results = Vec::new();
-            // Where the two are apart, the queue commits first: a crash between leaves a copy, and loses nothing.
-            store.books.db().transaction(Access::Write, || {
-                store.queue.atomically(&mut || requeue(store, jobs, &mut reader).map(|done| results = done))
-            })?;
+            store.committer.apply(|| requeue(store, jobs, &mut reader, &mut results))?;
             results.into_iter().try_for_each(|(job, result)| report(job, result))?;
         }
         Ok(())
     })
 }
 
-fn requeue<'j>(store: &Store, jobs: &'j [FailedJob], reader: &mut Reader) -> Result<Vec<(&'j FailedJob, Retried)>> {
-    let (now, mut results, mut pushed) = (store.queue.now(), Vec::new(), Vec::new());
-    let (mut steps, mut receipts) = (IndexMap::<_, Vec<_>>::new(), Vec::new());
+fn requeue<'j>(
+    store: &Store,
+    jobs: &'j [FailedJob],
+    reader: &mut Reader,
+    results: &mut Vec<(&'j FailedJob, Retried)>,
+) -> Result<Vec<(Attempt, Vec<Effect>)>> {
     // Someone else may just have retried or forgotten some.
-    let (present, mut queued) = (store.books.failed.lock(&ids_of(jobs))?, Vec::new());
+    let (now, present, mut revived) = (store.broker.now(), store.ledger.failed.lock(&ids_of(jobs))?, Vec::new());
     for job in jobs.iter().filter(|job| present.binary_search(&job.id).is_ok()) {
         let envelope = Envelope::parse(&job.payload).unwrap_or_default();
         let file = reader.file(&envelope).unwrap_or_default();
         // Only a lock of ours is taken again: we cannot know that a PHP class will free one.
         if let Some(lock) = envelope.context.unique_lock().filter(|_| file.unique.is_some())
             && let Some(owner) = &lock.owner
-            && store.queue.lock_for_push(&lock.key, owner, file.unique_for.unwrap_or(FOREVER))?.is_some()
+            && store.locks.lock(&lock.key, owner, file.unique_for.unwrap_or(FOREVER))?.is_some()
         {
             results.push((job, Retried::Duplicate));
             continue;
         }
-        queued.push(job.id);
+        store.broker.capabilities().check_queue(&job.queue)?;
         let lasted = |until| {
             file.retry_for
                 .or(envelope.created_at.map(|created| until - created - envelope.delay.unwrap_or(0)))
@@ -155,22 +146,13 @@ fn requeue<'j>(store: &Store, jobs: &'j [FailedJob], reader: &mut Reader) -> Res
         };
         let renewed =
             envelope.options.retry_until.and_then(|until| renew_retry_until(&job.payload, now + lasted(until).max(1)));
-        pushed.push(NewJob::new(&job.queue, renewed.unwrap_or_else(|| job.payload.clone()), now, 0));
-        let contents = reader.open(&envelope);
-        if let Some(batch) = contents.batch_id {
-            // Into a cancelled batch it would only be cancelled again.
-            steps
-                .entry(batch)
-                .or_insert_with(|| vec![("", BatchStep::Reopened)])
-                .push((job.uuid.as_str(), BatchStep::Retried { links: contents.links as i64 }));
-            receipts.push(job.uuid.as_str().into());
-        }
+        let again = NewJob::new(&job.queue, renewed.unwrap_or_else(|| job.payload.clone()), now, 0);
+        let attempt = describe(reader.project, Job::default(), &envelope, &file, &reader.open(&envelope));
+        let effects = revive(&attempt, job.id, again);
+        revived.push((Attempt { uuid: job.uuid.as_str().into(), ..attempt }, effects));
         results.push((job, Retried::Queued));
     }
-    store.books.failed.forget(&queued)?;
-    store.books.discard_receipts(&receipts)?;
-    steps.iter().try_for_each(|(batch, steps)| advance_batch(store, batch, steps))?;
-    store.queue.push(&pushed).map(|()| results)
+    Ok(revived)
 }
 
 #[derive(Debug, Serialize)]

@@ -1,10 +1,8 @@
 //! The filters that every listing shares.
 
 use crate::core::clock::Seconds;
-use crate::core::model::conform;
-use crate::core::payload::{Body, Contents, Data, Envelope, Keys, Tag, base_name};
-use crate::core::project::{Catalog, JobFile, Lookup, Project};
-use std::rc::Rc;
+use crate::core::payload::{Envelope, Tag, base_name};
+use crate::core::upkeep::Reader;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
@@ -19,48 +17,6 @@ pub struct Filter {
     pub group: Option<(String, String)>,
     /// Keeps `model` from matching an encrypted job, which would tell what is in it.
     pub leaves_encrypted_shut: bool,
-}
-
-/// Opens payloads as a worker would, for code that only looks.
-pub struct Reader<'p> {
-    pub project: &'p Project,
-    pub catalog: Catalog,
-    keys: Keys,
-}
-
-pub fn job_name(envelope: Option<&Envelope>) -> &str {
-    envelope.map(Envelope::name).filter(|name| !name.is_empty()).unwrap_or("(unreadable payload)")
-}
-
-impl<'p> Reader<'p> {
-    pub fn new(project: &'p Project) -> Self {
-        Self { project, catalog: Catalog::new(project), keys: project.keys() }
-    }
-
-    pub fn file(&mut self, envelope: &Envelope) -> Option<Rc<JobFile>> {
-        if let Lookup::Found(file) = self.catalog.find(&envelope.class) { Some(file) } else { None }
-    }
-
-    /// As much as can be read.
-    pub fn open(&mut self, envelope: &Envelope) -> Contents {
-        let mut contents = envelope
-            .open(&self.keys)
-            .unwrap_or_else(|_| Contents { batch_id: envelope.batch_id.clone(), ..Contents::default() });
-        if let Some(file) = self.file(envelope) {
-            let _ = conform(&mut contents.args, &file, matches!(envelope.body, Body::Plain(_)));
-        }
-        contents
-    }
-
-    pub fn tags(&mut self, envelope: &Envelope) -> Vec<Tag> {
-        let mut tags = Vec::new();
-        Data::Map(self.open(envelope).args).walk(&mut Vec::new(), &mut |_, data| {
-            if let Data::Tag(tag) = data {
-                tags.push(Tag::clone(tag));
-            }
-        });
-        tags
-    }
 }
 
 impl Filter {

@@ -1,7 +1,7 @@
 //! Pausing queues and restarting workers, through the same flags as artisan.
 
-use crate::core::queue::Store;
-use crate::core::queue::cache::{self, FOREVER, Flag};
+use crate::core::coord::cache::{self, FOREVER, Flag};
+use crate::core::store::Store;
 use anyhow::Result;
 
 /// One queue of the store's connection, or else every queue of every connection.
@@ -13,5 +13,5 @@ pub fn set_paused(store: &Store, queue: Option<&str>, is_paused: bool) -> Result
 pub fn restart(store: &Store) -> Result<()> {
     // Workers look for a change, which a second restart within one second must be too.
     let last = if let [Some(Flag::Number(last))] = store.flags.get(&[cache::RESTART.into()])?[..] { last } else { 0 };
-    store.flags.put(cache::RESTART, Flag::Number(store.queue.now().max(last + 1)), FOREVER)
+    store.flags.put(cache::RESTART, Flag::Number(store.broker.now().max(last + 1)), FOREVER)
 }

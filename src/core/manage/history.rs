@@ -1,47 +1,17 @@
 //! What became of each attempt, and searching for it.
 
-use super::Filter;
+use super::filter::Filter;
 use crate::core::clock::Seconds;
 use crate::core::payload::Name;
 use crate::core::project::{Catalog, Project};
-use crate::core::queue::Store;
+use crate::core::store::Store;
+use crate::core::upkeep::Entry;
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// How many attempts are held back to be put in order.
 const MOST_SORTED: usize = 10_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    Done,
-    Discarded,
-    /// For good.
-    Failed,
-    /// It failed, and another attempt follows.
-    Retried,
-    Released,
-    PutBack,
-    /// Its worker no longer held it, and changed nothing.
-    Lost,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Attempt {
-    pub ended_at_ms: i64,
-    pub uuid: Name,
-    pub job: Name,
-    pub attempt: u32,
-    pub outcome: Ending,
-    /// From when it was ready to when it started.
-    pub wait_seconds: Seconds,
-    pub duration_ms: f64,
-    /// The first line of the error, or why it was discarded or put back.
-    pub error: Option<String>,
-    /// Its tagged rows, such as `Order:6`.
-    pub models: Vec<Name>,
-}
 
 #[derive(Debug, Serialize)]
 pub struct PastAttempt {
@@ -50,7 +20,7 @@ pub struct PastAttempt {
     #[serde(serialize_with = "crate::core::clock::as_rfc3339")]
     pub ended_at: Seconds,
     #[serde(flatten)]
-    pub attempt: Attempt,
+    pub attempt: Entry,
 }
 
 struct Sieve<'f> {
@@ -68,7 +38,7 @@ impl Sieve<'_> {
         self.uuid.filter(is_plain).map(String::from).or(id.filter(is_plain).map(|id| format!(":{id}\"")))
     }
 
-    fn passes(&self, attempt: &Attempt) -> bool {
+    fn passes(&self, attempt: &Entry) -> bool {
         let filter = self.filter;
         let is_wanted = |row: &Name| row.split_once(':').is_some_and(|(model, id)| filter.passes_model(model, &[id]));
         self.uuid.is_none_or(|uuid| attempt.uuid == uuid)
@@ -92,7 +62,7 @@ pub fn each_attempt(
     let sieve = Sieve { filter, uuid, class };
     let needle = sieve.needle();
     let (mut held, mut met, mut unlisted, mut wants_more) = (BTreeMap::new(), 0_i64, 0, true);
-    store.history.each(filter.queue.as_deref(), needle.as_deref(), |written_ms, sheet| {
+    store.ledger.history.each(filter.queue.as_deref(), needle.as_deref(), |written_ms, sheet| {
         // Sheets overlap in time, but none that follows has an attempt that ended after this one was written.
         while wants_more
             && (held.len() > MOST_SORTED || held.last_key_value().is_some_and(|((ended, _), _)| *ended >= written_ms))

@@ -1,9 +1,12 @@
 //! How each queue and each worker is doing.
 
+use crate::core::broker::Depth;
 use crate::core::clock::Seconds;
+use crate::core::coord::{Presence, cache};
 use crate::core::payload::Name;
 use crate::core::project::{Catalog, Lookup, Project};
-use crate::core::queue::{Liveness, Presence, Sighting, Store, WorkerRecord, cache};
+use crate::core::rules::{Liveness, Verdict, WorkerRecord};
+use crate::core::store::{Home, Store};
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,6 +35,10 @@ pub struct QueueReport {
     pub paused: bool,
     /// Ours alone: artisan's leave no record.
     pub workers: usize,
+    #[serde(skip)]
+    pub is_wait_unknown: bool,
+    #[serde(skip)]
+    pub missing_table: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,33 +50,28 @@ pub struct WorkerReport {
     pub liveness: Liveness,
 }
 
-/// What this machine can tell of a worker, and whether it is gone.
-pub(super) fn judge(store: &Store, sighting: &Sighting) -> (Liveness, bool) {
-    let liveness = Presence::liveness(&store.connection.location, &sighting.record.id);
-    (liveness, sighting.is_gone(liveness, store.connection.retry_after, store.queue.lull(), store.queue.now()))
-}
-
 pub fn report_workers(store: &Store) -> Result<Vec<WorkerReport>> {
-    let mut records = store.queue.workers()?;
+    let mut records = store.roster.workers()?;
     records.sort_by_key(|record| (record.started_at, record.pid));
-    let report = |sighting: Sighting| {
-        let (liveness, is_gone) = judge(store, &sighting);
-        WorkerReport { is_gone, liveness, record: sighting.record }
+    let report = |record: WorkerRecord| {
+        let liveness = Presence::liveness(&store.connection.location, &record.id);
+        let is_gone = record.verdict(liveness, store.longest_silence(), store.broker.now()) != Verdict::Present;
+        WorkerReport { is_gone, liveness, record }
     };
-    Ok(records.into_iter().map(Sighting::from).map(report).collect())
+    Ok(records.into_iter().map(report).collect())
 }
 
 /// Reports on these queues in this order, or given none, on all that are known, the longest wait first.
 pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result<Vec<QueueReport>> {
     let connection = &store.connection.name;
-    let (failed, rates) = (store.books.failed.count_by_queue(connection)?, rates_per_minute(store)?);
+    let (failed, rates) = (store.ledger.failed.count_by_queue(connection)?, rates_per_minute(store)?);
     let workers = report_workers(store)?;
     let served: Vec<_> = workers.iter().filter(|it| !it.is_gone).flat_map(|it| it.record.queues.split(',')).collect();
 
     let mut names: Vec<Name> = named.iter().map(Name::new).collect();
     if named.is_empty() {
         let mut known = declared_queues(project, store);
-        known.extend(store.queue.queue_names()?);
+        known.extend(store.broker.queues()?);
         known.extend(failed.keys().chain(rates.keys()).cloned().chain(served.iter().map(Name::new)));
         names.extend(known.into_iter().filter(|name| !name.is_empty()));
     }
@@ -78,7 +80,7 @@ pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result
 
     let mut reports = Vec::new();
     for (queue, flag) in names.into_iter().zip(flags) {
-        let stats = store.queue.stats(&queue)?;
+        let stats = store.broker.count(&queue, Depth::Whole)?;
         let (paused, per_minute) = (are_all_paused || flag.is_some(), rates.get(&queue).copied().unwrap_or(0.0));
         let workers = served.iter().filter(|name| **name == queue).count();
         let drain_seconds = match stats.ready + stats.running {
@@ -88,18 +90,27 @@ pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result
         };
         reports.push(QueueReport {
             connection: connection.clone(),
-            size: stats.size(),
+            size: stats.ready + stats.delayed + stats.running,
             pending: stats.ready,
             delayed: stats.delayed,
             reserved: stats.running,
-            oldest_pending: stats.oldest_ready_since,
-            wait_seconds: stats.oldest_ready_since.map(|since| (store.queue.now() - since).max(0)),
+            oldest_pending: stats.oldest_ready_since.filter(|_| !stats.is_wait_unknown),
+            wait_seconds: stats
+                .oldest_ready_since
+                .filter(|_| !stats.is_wait_unknown)
+                .map(|since| (store.broker.now() - since).max(0)),
             failed: failed.get(&queue).copied().unwrap_or(0),
             queue,
             per_minute,
             drain_seconds,
             paused,
             workers,
+            is_wait_unknown: stats.is_wait_unknown,
+            missing_table: if let Home::Table(table) = &store.home {
+                (!table.exists).then(|| table.name.clone())
+            } else {
+                None
+            },
         });
     }
     if named.is_empty() {
@@ -126,8 +137,8 @@ fn declared_queues(project: &Project, store: &Store) -> BTreeSet<Name> {
 
 /// Counted from each queue's first recent job, so that a drain that has just begun is not averaged with idleness.
 fn rates_per_minute(store: &Store) -> Result<BTreeMap<Name, f64>> {
-    let (now, mut totals) = (store.history.now_ms(), BTreeMap::new());
-    for (queue, at_ms, tally) in store.history.tallies(&store.connection.name, now - RECENT_MS, 1000)? {
+    let (now, mut totals) = (store.ledger.history.now_ms(), BTreeMap::new());
+    for (queue, at_ms, tally) in store.ledger.history.tallies(&store.connection.name, now - RECENT_MS, 1000)? {
         totals.entry(queue).or_insert((at_ms, 0)).1 += tally.finished;
     }
     let rate =

@@ -2,7 +2,7 @@
 
 use super::QueueReport;
 use crate::core::clock::Seconds;
-use crate::core::queue::Store;
+use crate::core::store::Store;
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ pub struct SeenWaits(BTreeMap<Seconds, Seconds>);
 impl SeenWaits {
     /// Notes the waits in `queues`, and joins all that were seen with the history and the failed jobs.
     pub fn trend(&mut self, store: &Store, queues: &[QueueReport]) -> Result<Trend> {
-        let (connection, current) = (&store.connection.name, store.history.now_ms() / 1000 / STEP * STEP);
+        let (connection, current) = (&store.connection.name, store.ledger.history.now_ms() / 1000 / STEP * STEP);
         let start = current - STEP * (STEPS as Seconds - 1);
         let starts: Vec<_> = (start..=current).step_by(STEP as usize).collect();
         let seen = self.0.entry(current).or_default();
@@ -37,7 +37,7 @@ impl SeenWaits {
 
         let wait = starts.iter().map(|at| self.0.get(at).copied().unwrap_or(0)).collect();
         let mut trend = Trend { start, step: STEP, wait, finished: vec![0; STEPS], errors: vec![0; STEPS] };
-        for (_, at_ms, tally) in store.history.tallies(connection, start * 1000, STEP * 1000)? {
+        for (_, at_ms, tally) in store.ledger.history.tallies(connection, start * 1000, STEP * 1000)? {
             let index = (((at_ms / 1000 - start) / STEP) as usize).min(STEPS - 1);
             trend.wait[index] = trend.wait[index].max(tally.longest_wait);
             trend.finished[index] += tally.finished;
@@ -46,7 +46,7 @@ impl SeenWaits {
         // Artisan's failures are only among the failed jobs, and those that were retried only in the history.
         let failing: Vec<_> = queues.iter().filter(|it| it.failed > 0).map(|it| it.queue.as_str()).collect();
         for (errors, failed) in
-            trend.errors.iter_mut().zip(store.books.failed.count_from(connection, &failing, &starts)?)
+            trend.errors.iter_mut().zip(store.ledger.failed.count_from(connection, &failing, &starts)?)
         {
             *errors = failed.max(*errors);
         }

@@ -51,7 +51,7 @@ impl Models {
         database.or_else(|| schema::settings(class, &self.project.config)?.1.database.as_deref())
     }
 
-    pub(super) fn open_schema(&self, name: Option<&str>) -> Option<Rc<Schema>> {
+    fn open_schema(&self, name: Option<&str>) -> Option<Rc<Schema>> {
         self.schemas.borrow().iter().find(|(known, _)| known.as_deref() == name).map(|(_, schema)| schema.clone())
     }
 

@@ -5,8 +5,8 @@ use super::identity::drop_successors;
 use super::record::{any_spelling, as_uuid, canonical, to_data};
 use super::{Model, Models, Record, Rows};
 use crate::core::db::{Access, Db, Dialect, Transient, is_transient};
-use crate::core::payload::{Data, Fields, Ids, Key, Tag};
-use crate::core::project::{Argument, JobFile, ModelArgument, Shape};
+use crate::core::payload::{Ids, Key, Tag};
+use crate::core::project::{ModelArgument, Shape};
 use anyhow::{Context, Result, anyhow, bail};
 use foldhash::HashMap;
 use std::borrow::Cow;
@@ -81,16 +81,6 @@ impl Models {
             }
         }
         results.into_iter().flatten().collect()
-    }
-
-    /// Whether these arguments hold one tag, with no relations, for a row that `db` is known to have.
-    pub fn takes_one_query_of(&self, db: &Db, job: &JobFile, args: &Fields) -> bool {
-        let mut compound = args.iter().filter(|(_, value)| !value.is_scalar());
-        let (Some((name, Data::Tag(tag))), None) = (compound.next(), compound.next()) else { return false };
-        let claim = Claim { tag, argument: job.argument(name).and_then(Argument::as_model), used_columns: None };
-        let database = self.database_of(tag.class.as_deref().unwrap_or_default(), tag.connection.as_deref());
-        self.open_schema(database).is_some_and(|schema| schema.db.is(db))
-            && claim.shape().is_ok_and(|shape| shape.with.is_empty())
     }
 
     fn redeem_group(&self, claim: Claim, tags: &[&Tag], is_only: bool, views: &mut Vec<Db>) -> Result<Vec<Rows>> {

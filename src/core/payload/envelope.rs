@@ -213,11 +213,6 @@ impl Envelope {
         Ok(())
     }
 
-    /// Frees all but the names, for a job that has run and only waits to be reported.
-    pub fn shed(&mut self) {
-        (self.body, self.context, self.extras) = Default::default();
-    }
-
     /// The name to show: for a mailable, notification, listener or broadcast, its own class and not the wrapper's.
     pub fn name(&self) -> &str {
         self.display_name.as_deref().unwrap_or(&self.class)

@@ -7,7 +7,7 @@ use crate::core::payload::php::Visibility;
 use crate::core::payload::{Data, Name};
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
-use std::rc::Rc;
+use std::sync::Arc;
 
 #[derive(Debug)]
 pub struct Argument {
@@ -39,7 +39,7 @@ pub enum ScalarType {
 pub struct ModelArgument {
     pub model: String,
     pub is_collection: bool,
-    pub shape: Rc<Shape>,
+    pub shape: Arc<Shape>,
     pub without_relations: bool,
     pub missing: Option<Missing>,
     pub trashed: Trashed,
@@ -50,7 +50,7 @@ pub struct ModelArgument {
 pub struct Snapshot {
     pub model: String,
     pub class: Option<String>,
-    pub shape: Rc<Shape>,
+    pub shape: Arc<Shape>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -160,7 +160,7 @@ impl Written {
         if let Some(columns) = &self.columns {
             ensure!(!columns.is_empty(), "`columns` is empty: name some, or remove it to read all");
         }
-        let shape = Rc::new(Shape { columns: self.columns, ..self.with.unwrap_or_default().0 });
+        let shape = Arc::new(Shape { columns: self.columns, ..self.with.unwrap_or_default().0 });
         let is_collection = self.models.is_some();
         Ok(match (self.r#type, self.model, self.models, self.snapshot) {
             (Some(scalar), None, None, None) => ArgumentKind::Scalar(scalar),

@@ -10,7 +10,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub struct Catalog {
     root: PathBuf,
@@ -29,7 +29,7 @@ struct Entry {
     checked_in: u64,
     /// The last class that the file was seen to have, which a broken file keeps.
     class: String,
-    job: Result<Rc<JobFile>, Rc<str>>,
+    job: Result<Arc<JobFile>, Arc<str>>,
 }
 
 /// Changes when a file does.
@@ -38,8 +38,8 @@ pub struct Stamp(u64, u64, i64, i64);
 
 #[derive(Clone)]
 pub enum Lookup {
-    Found(Rc<JobFile>),
-    Broken(Rc<str>),
+    Found(Arc<JobFile>),
+    Broken(Arc<str>),
     Unknown,
 }
 
@@ -64,10 +64,10 @@ impl Catalog {
     }
 
     /// The job that a user names: `ShipOrder`, `Billing/Charge`, or its class.
-    pub fn named(project: &Project, typed: &str) -> Result<Rc<JobFile>> {
+    pub fn named(project: &Project, typed: &str) -> Result<Arc<JobFile>> {
         let name = typed.trim_start_matches('\\').trim_start_matches(r"App\Jobs\").replace('\\', "/");
         if name.split('/').all(names::is_identifier) && project.root.join(JobFile::path_of(&name)).is_file() {
-            return read(&project.root, &name, &project.config).map(Rc::new);
+            return read(&project.root, &name, &project.config).map(Arc::new);
         }
         let mut catalog = Self::new(project);
         catalog.scan();
@@ -146,7 +146,7 @@ impl Catalog {
                 }
                 _ => read(&self.root, &name, &bare)
                     .or_else(|_| read(&self.root, &name, config.as_ref().map_err(|error| anyhow!("{error:#}"))?))
-                    .map(Rc::new)
+                    .map(Arc::new)
                     .map_err(|error| format!("{error:#}").into()),
             };
             let class = match &job {

@@ -21,7 +21,7 @@ pub use connection::{Connection, Database};
 pub use dotenv::Env;
 pub use job_file::{CommandLine, Handler, JobFile, LockKey};
 pub use names::{CONFIG_FILE, DATABASE_VARIABLE, ROOT_VARIABLE, is_queue_name};
-pub use root::Project;
+pub use root::{Project, Settings};
 pub use shape::Shape;
 pub use supervisor::Supervisor;
 pub use template::render;

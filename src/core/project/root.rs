@@ -6,9 +6,17 @@ use crate::core::db::{Access, Db, Location};
 use crate::core::payload::Keys;
 use anyhow::{Context, Result, ensure};
 use std::cell::RefCell;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+/// A project's settings, and this thread's connections to its databases.
 pub struct Project {
+    pub settings: Arc<Settings>,
+    open: RefCell<Vec<(Location, Access, Db)>>,
+}
+
+pub struct Settings {
     pub root: PathBuf,
     /// Whether `claimtag.toml` or `artisan` marks the root.
     pub is_marked: bool,
@@ -17,7 +25,14 @@ pub struct Project {
     pub laravel: Option<Laravel>,
     /// From `--database` or `CLAIMTAG_DATABASE`.
     pub database_override: Option<Location>,
-    open: RefCell<Vec<(Location, Access, Db)>>,
+}
+
+impl Deref for Project {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.settings
+    }
 }
 
 impl Project {
@@ -46,15 +61,13 @@ impl Project {
             database.or(from_environment.as_deref()).map(|text| Location::parse(text, &start)).transpose()?;
         let env = Env::load(&root)?;
         let laravel = root.join("artisan").is_file().then(|| Laravel::read(&root, &env)).transpose()?;
-        Ok(Self {
-            is_marked: marked.is_some(),
-            config: Config::load(&root)?,
-            root,
-            env,
-            laravel,
-            database_override,
-            open: RefCell::default(),
-        })
+        let (is_marked, config) = (marked.is_some(), Config::load(&root)?);
+        Ok(Self::with(Arc::new(Settings { root, is_marked, config, env, laravel, database_override })))
+    }
+
+    /// With no connection open yet.
+    pub fn with(settings: Arc<Settings>) -> Self {
+        Self { settings, open: RefCell::default() }
     }
 
     /// One connection per database, so that the queue and the rows can share a transaction.

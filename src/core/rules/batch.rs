@@ -9,6 +9,8 @@ pub enum Callback {
     Finally,
 }
 
+const FAILED_CALLBACK: i64 = 1 << 8;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct BatchState {
     pub total: i64,
@@ -17,7 +19,7 @@ pub struct BatchState {
     /// Pending jobs that will not run unless someone retries them: the failed, and the links behind those.
     pub stuck: i64,
     pub allow_failures: bool,
-    /// A bit for each callback that has been queued.
+    /// A bit for each callback that has been queued, and above those, how many callbacks are among the failed jobs.
     pub fired: i64,
     pub cancelled_at: Option<Seconds>,
     pub finished_at: Option<Seconds>,
@@ -43,6 +45,8 @@ pub enum BatchStep {
         pending: i64,
         stuck: i64,
     },
+    CallbackFailed,
+    CallbackRetried,
     Cancelled,
     Reopened,
 }
@@ -57,8 +61,16 @@ impl BatchState {
         self.pending <= self.stuck
     }
 
-    pub fn has_succeeded(&self) -> bool {
+    fn have_members_succeeded(&self) -> bool {
         self.pending <= 0 && self.cancelled_at.is_none()
+    }
+
+    pub fn failed_callbacks(&self) -> i64 {
+        self.fired / FAILED_CALLBACK
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.have_members_succeeded() && self.failed_callbacks() == 0
     }
 
     pub fn status(&self) -> &'static str {
@@ -86,6 +98,8 @@ impl BatchState {
                 self.stuck = pending
             }
             BatchStep::Abandoned { .. } => {}
+            BatchStep::CallbackFailed => self.fired += FAILED_CALLBACK,
+            BatchStep::CallbackRetried => self.fired -= FAILED_CALLBACK * self.failed_callbacks().min(1),
             BatchStep::Cancelled => self.cancelled_at = self.cancelled_at.or(Some(now)),
             BatchStep::Reopened => self.cancelled_at = None,
         }
@@ -96,7 +110,7 @@ impl BatchState {
     /// The callbacks that the counters have earned and that were not queued before.
     pub fn take_earned(&mut self) -> Vec<Callback> {
         let is_earned = |callback: &Callback| match callback {
-            Callback::Then => self.has_succeeded(),
+            Callback::Then => self.have_members_succeeded(),
             Callback::Catch => self.failed > 0,
             Callback::Finally => self.is_at_rest(),
         };

@@ -1,13 +1,22 @@
 //! Decisions, as pure functions of a job, its outcome and the time. Stores carry them out.
 
 mod batch;
+mod ending;
+mod job;
 mod limit;
+mod liveness;
 mod retry;
 mod summary;
 
 pub use batch::{BatchState, BatchStep, Callback};
+pub use ending::{
+    Attempt, Effect, End, Ending, Key, Membership, NextLink, PhpExceptions, Report, SET_ASIDE, attempt_of_owner,
+    overlap_owner, revive,
+};
+pub use job::{DERIVED_IDS, Job, NewJob, State};
 pub use limit::Limit;
-pub use retry::{Decision, Defaults, Outcome, Settings};
+pub use liveness::{Liveness, RESERVATION_LEAD, Sightings, Verdict, WorkerRecord, lease_length};
+pub use retry::{Decision, Defaults, Outcome, Settings, Stop};
 
 /// The class that starts an error. Laravel's own are used where it has one, so that tools that read `failed_jobs` work.
 pub mod exception {
@@ -21,6 +30,7 @@ pub mod exception {
     pub const REDEEM: &str = r"Claimtag\RedeemException";
     pub const CHANGED: &str = r"Claimtag\ModelChangedException";
     pub const CANCELLED: &str = r"Claimtag\JobCancelledException";
+    pub const UNRECORDED: &str = r"Claimtag\UnrecordedEndException";
 
     pub fn cancelled(how: &str) -> String {
         format!("{CANCELLED}: {how}")

@@ -1,6 +1,6 @@
 //! What becomes of a job after an attempt. Follows Laravel's `Worker`, except that waiting costs no try.
 
-use super::exception::MAX_ATTEMPTS;
+use super::exception::{MAX_ATTEMPTS, cancelled};
 use crate::core::clock::Seconds;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ impl Default for Defaults {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// 0 is unlimited.
     pub tries: u32,
@@ -52,11 +52,45 @@ pub enum Outcome {
         after: Seconds,
         error: Option<String>,
     },
+    /// A command deleted it.
+    Cleared,
     /// The job did not get its turn, through no fault of its own.
     PutBack {
         after: Seconds,
         why: String,
     },
+}
+
+/// Why a worker stops a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    Shutdown,
+    Cancelled,
+    /// It is no longer ours.
+    Lost,
+}
+
+impl Stop {
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Shutdown => Outcome::put_back("the worker was told to stop at once"),
+            Self::Cancelled => Outcome::Fail(cancelled("The job was cancelled while it ran.")),
+            Self::Lost => Outcome::put_back("its reservation was lost"),
+        }
+    }
+}
+
+impl Decision {
+    /// Whether the job leaves its queue.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Done | Self::Discard(_) | Self::Fail(_) | Self::Cleared)
+    }
+}
+
+impl Outcome {
+    pub fn put_back(why: impl Into<String>) -> Self {
+        Self::PutBack { after: 0, why: why.into() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +110,7 @@ pub enum Decision {
         why: String,
     },
     Fail(String),
+    Cleared,
 }
 
 impl Settings {
@@ -97,6 +132,7 @@ impl Settings {
     pub fn decide(&self, job: &str, outcome: Outcome, attempt: u32, now: Seconds) -> Decision {
         match outcome {
             Outcome::Done => Decision::Done,
+            Outcome::Cleared => Decision::Cleared,
             Outcome::Discarded(why) => Decision::Discard(why),
             Outcome::Fail(error) => Decision::Fail(error),
             Outcome::TimedOut(error) if self.fail_on_timeout => Decision::Fail(error),
@@ -141,16 +177,7 @@ mod tests {
 
     fn settings(tries: u32) -> Settings {
         let backoff = vec![10, 30];
-        Settings {
-            tries,
-            backoff,
-            timeout: None,
-            retry_until: None,
-            max_exceptions: None,
-            fail_on_timeout: false,
-            delete_when_missing_models: false,
-            ready_at: 0,
-        }
+        Settings { tries, backoff, ..Settings::default() }
     }
 
     fn wait_after_error(settings: &Settings, attempt: u32, now: Seconds) -> Option<Seconds> {

@@ -1,13 +1,15 @@
 //! A thread per pool that watches its queues, its workers and the restart flag.
 
 use super::Event;
+use crate::core::broker::Depth;
 use crate::core::clock::Seconds;
+use crate::core::coord::cache::{self, Flag};
 use crate::core::db::{Access, Location};
-use crate::core::manage;
 use crate::core::payload::Name;
 use crate::core::project::{Catalog, Lookup, Project, Supervisor};
-use crate::core::queue::cache::{self, Flag};
-use crate::core::queue::{Sighting, Store};
+use crate::core::rules::{SET_ASIDE, Sightings, WorkerRecord};
+use crate::core::store::Store;
+use crate::core::upkeep::Reaper;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use std::path::PathBuf;
@@ -85,7 +87,7 @@ pub fn post(site: Site, pool: &str, settings: Supervisor, events: Sender<Event>)
 struct Watch {
     site: Site,
     settings: Supervisor,
-    open: Option<(Store, Catalog)>,
+    open: Option<(Store, Catalog, Reaper)>,
     /// As it was at the last reading.
     restart: Option<Option<Flag>>,
     must_restart: bool,
@@ -95,7 +97,7 @@ struct Watch {
 
 impl Watch {
     fn read(&mut self) -> Result<Reading> {
-        let (store, catalog) = match &mut self.open {
+        let (store, catalog, reaper) = match &mut self.open {
             Some(open) => open,
             closed => closed.insert(open(&self.site, &self.settings)?),
         };
@@ -106,37 +108,38 @@ impl Watch {
         self.must_restart |= self.restart.replace(flags[0]).is_some_and(|last| last != flags[0]);
 
         // With no worker left to do it, a dead one's jobs would stay reserved.
-        manage::reap_workers(store, None)?;
-        let (now, mut waited) = (store.queue.now(), None);
+        reaper.reap(&*store.roster, &store.connection.location, "", store.broker.now())?;
+        let (now, mut waited) = (store.broker.now(), None);
         for (queue, _) in queues.iter().zip(&flags[2..]).filter(|(_, paused)| paused.or(flags[1]).is_none()) {
-            waited = waited.max(store.queue.oldest_ready_since(queue)?.map(|since| (now - since).max(0)));
+            waited = waited
+                .max(store.broker.count(queue, Depth::Front)?.oldest_ready_since.map(|since| (now - since).max(0)));
         }
-        let workers = store.queue.roll_call()?;
+        let workers = store.roster.workers()?;
         Ok(Reading { waited, workers: self.activities(workers, now) })
     }
 
-    fn activities(&mut self, workers: Vec<Sighting>, now: Seconds) -> HashMap<i64, Activity> {
+    fn activities(&mut self, workers: Vec<WorkerRecord>, now: Seconds) -> HashMap<i64, Activity> {
         let (before, system) = (std::mem::take(&mut self.sightings), rustix::system::uname());
         let host = system.nodename().to_string_lossy();
-        let activity = |Sighting { record: worker, held }| {
+        let activity = |worker: WorkerRecord| {
             let (earlier, last) = match before.get(&worker.id) {
                 Some(&(earlier, last)) if last == worker.seen_at => (earlier, last),
                 known => (known.map_or(0, |(_, last)| *last), worker.seen_at),
             };
             self.sightings.insert(worker.id, (earlier, last));
-            // Jobs that end inside their transaction are never held. Their worker shows by writing every second.
+            // A worker of very quick jobs is often caught holding none, but shows by writing every second.
             let is_streaming = now - last <= 1 && last - earlier <= 1;
-            match held as i64 {
+            match worker.jobs.len() as i64 {
                 0 if is_streaming => (worker.pid, Activity::Full),
                 0 => (worker.pid, Activity::Idle),
                 held => (worker.pid, if held >= worker.slots { Activity::Full } else { Activity::HasRoom }),
             }
         };
-        workers.into_iter().filter(|it| it.record.host == host).map(activity).collect()
+        workers.into_iter().filter(|it| it.host == host).map(activity).collect()
     }
 }
 
-fn open(site: &Site, settings: &Supervisor) -> Result<(Store, Catalog)> {
+fn open(site: &Site, settings: &Supervisor) -> Result<(Store, Catalog, Reaper)> {
     let project = site.load()?;
     let connection = settings.connection.as_deref();
     for location in [project.connection(connection)?.location, project.main_database()?.location] {
@@ -144,13 +147,15 @@ fn open(site: &Site, settings: &Supervisor) -> Result<(Store, Catalog)> {
         let is_unborn = matches!(&location, Location::File(path) if !path.metadata().is_ok_and(|file| file.len() > 0));
         ensure!(!is_unborn, "there is no database at {location} yet");
     }
-    Ok((Store::open(&project, connection, Access::Write)?, Catalog::new(&project)))
+    let store = Store::open(&project, connection, Access::Write)?;
+    let reaper = Reaper(Sightings::new(store.longest_silence(), false));
+    Ok((store, Catalog::new(&project), reaper))
 }
 
 /// The queues that the pool's workers take from.
 fn queues(settings: &Supervisor, store: &Store, catalog: &mut Catalog) -> Result<Vec<Name>> {
     if settings.queue.iter().any(|name| name == "*") {
-        return store.queue.queue_names();
+        return Ok(store.broker.queues()?.into_iter().filter(|queue| !queue.starts_with(SET_ASIDE)).collect());
     }
     let mut queues: Vec<_> = settings.queue.iter().map(Name::new).collect();
     if queues.is_empty() {

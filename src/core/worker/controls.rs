@@ -1,9 +1,9 @@
 //! What people and the app have asked of workers: pause, restart, cancel and maintenance mode.
 
+use crate::core::coord::cache::{self, Flag};
 use crate::core::payload::Name;
 use crate::core::project::Project;
-use crate::core::queue::Store;
-use crate::core::queue::cache::{self, Flag};
+use crate::core::store::Store;
 use anyhow::Result;
 
 const MAINTENANCE: &str = "illuminate:foundation:down";
@@ -17,13 +17,17 @@ pub struct Controls {
 }
 
 impl Controls {
+    pub fn has_been_read(&self) -> bool {
+        self.restart.is_some()
+    }
+
     /// Reads the flags again, and returns those of `running` that have been cancelled.
     pub fn refresh(
         &mut self,
         project: &Project,
         store: &Store,
         queues: &[Name],
-        running: Vec<Name>,
+        running: &[Name],
         force: bool,
     ) -> Result<Vec<Name>> {
         let mut keys: Vec<String> = [cache::RESTART, cache::ALL_PAUSED, MAINTENANCE].map(String::from).into();
@@ -40,6 +44,6 @@ impl Controls {
         let is_paused = |flag: &Option<Flag>| flag.is_some() || flags[1].is_some() || is_down;
         self.paused =
             queues.iter().zip(paused).filter(|(_, flag)| is_paused(flag)).map(|(queue, _)| queue.clone()).collect();
-        Ok(running.into_iter().zip(cancelled).filter(|(_, flag)| flag.is_some()).map(|(uuid, _)| uuid).collect())
+        Ok(running.iter().cloned().zip(cancelled).filter(|(_, flag)| flag.is_some()).map(|(uuid, _)| uuid).collect())
     }
 }

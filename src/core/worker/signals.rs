@@ -3,76 +3,49 @@
 use anyhow::Result;
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR2, c_int};
 use signal_hook::low_level::register;
-use std::io::{PipeReader, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io::PipeWriter;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
-pub struct Signals {
-    wakes: PipeReader,
-    pub state: Arc<State>,
-}
+static STOPS: AtomicU32 = AtomicU32::new(0);
+static IS_PAUSED: AtomicBool = AtomicBool::new(false);
+static HAS_CHILD_EXITED: AtomicBool = AtomicBool::new(false);
 
-pub struct State {
-    waker: PipeWriter,
-    stops: AtomicU32,
-    is_paused: AtomicBool,
-    has_child_exited: AtomicBool,
-}
-
-impl State {
-    pub fn wake(&self) {
-        let _ = rustix::io::write(&self.waker, &[0]);
-    }
-
-    fn note(&self, signal: c_int) {
-        match signal {
-            SIGCHLD => self.has_child_exited.store(true, SeqCst),
-            SIGUSR2 | SIGCONT => self.is_paused.store(signal == SIGUSR2, SeqCst),
-            // A closing terminal sends this twice, and nobody means "now" by it.
-            SIGHUP => drop(self.stops.fetch_max(1, SeqCst)),
-            _ => drop(self.stops.fetch_add(1, SeqCst)),
-        }
-        self.wake();
+fn note(signal: c_int) {
+    match signal {
+        SIGCHLD => HAS_CHILD_EXITED.store(true, SeqCst),
+        SIGUSR2 | SIGCONT => IS_PAUSED.store(signal == SIGUSR2, SeqCst),
+        // A closing terminal sends this twice, and nobody means "now" by it.
+        SIGHUP => drop(STOPS.fetch_max(1, SeqCst)),
+        _ => drop(STOPS.fetch_add(1, SeqCst)),
     }
 }
 
-impl Signals {
-    pub fn install() -> Result<Self> {
-        let (wakes, waker) = std::io::pipe()?;
-        rustix::io::ioctl_fionbio(&wakes, true)?;
-        rustix::io::ioctl_fionbio(&waker, true)?;
-        let state = Arc::new(State { waker, stops: 0.into(), is_paused: false.into(), has_child_exited: false.into() });
-        // SAFETY: this installs no handler. It finds out whether `nohup` has asked for the signal to be ignored.
-        let hangs_up = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
-        for signal in
-            [SIGTERM, SIGINT, SIGQUIT, SIGUSR2, SIGCONT, SIGCHLD].into_iter().chain(hangs_up.then_some(SIGHUP))
-        {
-            let state = state.clone();
-            // SAFETY: `note` only touches atomics and writes to a pipe that never blocks.
-            unsafe { register(signal, move || state.note(signal)) }?;
-        }
-        Ok(Self { wakes, state })
+/// Each signal writes a byte to `bell`, which must never block.
+pub(super) fn install(bell: PipeWriter) -> Result<()> {
+    // SAFETY: this installs no handler. It finds out whether `nohup` has asked for the signal to be ignored.
+    let (hangs_up, bell) = (unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN, Arc::new(bell));
+    for signal in [SIGTERM, SIGINT, SIGQUIT, SIGUSR2, SIGCONT, SIGCHLD].into_iter().chain(hangs_up.then_some(SIGHUP)) {
+        let bell = bell.clone();
+        let handler = move || {
+            note(signal);
+            let _ = rustix::io::write(&*bell, &[0]);
+        };
+        // SAFETY: it only touches atomics and writes to a pipe.
+        unsafe { register(signal, handler) }?;
     }
+    Ok(())
+}
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.wakes.as_fd()
-    }
+/// How many times we have been asked to stop.
+pub fn stops() -> u32 {
+    STOPS.load(SeqCst)
+}
 
-    pub fn drain(&self) {
-        let _ = rustix::io::read(&self.wakes, &mut [0; 256]);
-    }
+pub(super) fn is_paused() -> bool {
+    IS_PAUSED.load(SeqCst)
+}
 
-    /// How many times we have been asked to stop.
-    pub fn stops(&self) -> u32 {
-        self.state.stops.load(SeqCst)
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.state.is_paused.load(SeqCst)
-    }
-
-    pub fn take_child_exit(&self) -> bool {
-        self.state.has_child_exited.swap(false, SeqCst)
-    }
+pub(super) fn take_child_exit() -> bool {
+    HAS_CHILD_EXITED.swap(false, SeqCst)
 }

@@ -1,172 +1,289 @@
-//! Runs `sql` jobs: several to a transaction, and each undone alone if it fails.
+//! Runs `sql` jobs. Where their queue is in the same database, several share a transaction with their ends.
 //!
-//! A savepoint per job would cost more than most jobs do. So they run without, and the first error sends the whole
-//! turn back to be replayed with savepoints and with that job's failure already known.
+//! A savepoint per job would cost more than most jobs do. So a job that fails undoes the whole transaction, and those
+//! before it are run again without it.
 
-use super::{Task, desk::Desk};
-use crate::core::db::{Access, Db, Interrupted, Location, is_transient};
-use crate::core::handler::Statements;
-use crate::core::model::UsedColumns;
-use crate::core::project::{Argument, Handler, JobFile};
-use crate::core::rules::{Outcome, exception};
+use super::machine::Event;
+use super::shared::{Message, Shared, lock};
+use crate::core::broker::{Holder, Want};
+use crate::core::commit::Ended;
+use crate::core::db::{Access, Canceller, Db, Dialect, Interrupted, Transient, is_transient};
+use crate::core::handler::{Statements, Task, Tasks, warden};
+use crate::core::model::{Models, UsedColumns};
+use crate::core::payload::{Keys, Name};
+use crate::core::project::{Argument, Handler, JobFile, Project};
+use crate::core::rules::{Ending, Key, Outcome, Report, exception};
+use crate::core::store::Store;
 use anyhow::{Result, anyhow};
-use foldhash::HashMap;
+use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-const CAREFUL_FOR: Duration = Duration::from_secs(2);
+/// For how long a job may keep others of its group waiting. One that needs longer is run again by itself.
+const LONGEST_IN_COMPANY: Duration = Duration::from_millis(50);
+/// For how long jobs wait for a busy or absent database before they go back to their queue.
+const PATIENCE: Duration = Duration::from_secs(1);
 
-type Compiled = Result<Rc<Program>, String>;
+/// The job whose statements a thread is running, and what stops them.
+pub type Current = Mutex<Option<(Key, Canceller)>>;
 
 struct Program {
     statements: Statements,
     used_columns: Vec<UsedColumns>,
 }
 
-pub struct SqlJobs {
-    main: Location,
-    is_shared: bool,
-    compiled: Vec<(Rc<JobFile>, Compiled)>,
-    /// The jobs that have run in the open turn.
-    ran: Vec<i64>,
-    /// Jobs that spoiled a turn, and how they ended.
-    culprits: HashMap<i64, Outcome>,
-    careful_until: Option<Instant>,
-    /// How many more turns run one job each, to find the one that a commit objects to.
-    alone: usize,
+pub struct Session<'s> {
+    shared: &'s Shared,
+    project: &'s Project,
+    models: &'s Models,
+    current: &'s Current,
+    keys: Keys,
+    store: Option<Store>,
+    programs: Vec<(Arc<JobFile>, Rc<Program>)>,
 }
 
-impl SqlJobs {
-    pub fn new(desk: &Desk) -> Result<Self> {
-        let main = desk.project.main_database()?.location;
-        Ok(Self {
-            is_shared: main == desk.store.connection.location,
-            main,
-            compiled: Vec::new(),
-            ran: Vec::new(),
-            culprits: HashMap::default(),
-            careful_until: None,
-            alone: 0,
-        })
+/// Jobs of one kind, oldest first.
+struct Group {
+    tasks: VecDeque<Box<Task>>,
+    /// Their ends commit with their statements.
+    is_atomic: bool,
+    /// How many of the first have rows in place of their tags.
+    redeemed: usize,
+    /// How many of the first the next transaction may take.
+    limit: usize,
+    /// How many more transactions take one job each, to find the one that a commit objects to.
+    singly: usize,
+    slow: Option<Key>,
+    progressed: Instant,
+}
+
+impl<'s> Session<'s> {
+    pub fn new(shared: &'s Shared, project: &'s Project, models: &'s Models, current: &'s Current) -> Self {
+        Self { shared, project, models, current, keys: project.keys(), store: None, programs: Vec::new() }
     }
 
-    pub fn shares_transaction(&self) -> bool {
-        self.is_shared
-    }
-
-    pub fn must_run_alone(&self) -> bool {
-        self.alone > 0
-    }
-
-    pub fn run_in_turn(&mut self, desk: &Desk, task: &mut Task) -> Result<Outcome> {
-        if let Some(outcome) = self.culprits.get(&task.job.id) {
-            return Ok(outcome.clone());
-        }
-        self.ran.push(task.job.id);
-        let (db, mut failure) = (desk.project.open(&self.main, Access::Write)?, None);
-        let result = match self.careful_until.is_some_and(|until| task.started < until) {
-            true => db.savepoint(|| self.run(&db, desk, task, &mut failure)),
-            false => self.run(&db, desk, task, &mut failure).map(Ok),
-        };
-        if failure.is_some() {
-            self.careful_until = Some(Instant::now() + CAREFUL_FOR);
-        }
-        match (result, failure) {
-            (Ok(Ok(outcome)), _) | (Ok(Err(_)), Some(outcome)) => {
-                // On MySQL, a change of schema commits the transaction.
-                if db.in_transaction() { Ok(outcome) } else { db.begin(Access::Write).map(|()| outcome) }
+    /// Sends each task back to the main thread, with what came of it.
+    pub fn run(&mut self, tasks: Tasks, is_atomic: bool, is_contended: bool) {
+        let (tasks, progressed) = (tasks.into(), Instant::now());
+        let mut group = Group { tasks, is_atomic, redeemed: 0, limit: usize::MAX, singly: 0, slow: None, progressed };
+        while let Some(first) = group.tasks.front_mut() {
+            let stopped = lock(&self.shared.stops).get(&first.key).map(|why| why.outcome());
+            if let Some(outcome) = stopped.or(first.verdict.take()) {
+                // Those behind it may be about to be cancelled with their batch.
+                let may_cancel = first.batch.as_ref().is_some_and(|batch| !batch.state.allow_failures);
+                self.shared.send(group.take(1).map(|task| ended(task, outcome.clone())));
+                self.shared.send(group.take(if may_cancel { usize::MAX } else { 0 }).map(unstarted));
+                continue;
             }
-            (Err(error) | Ok(Err(error)), failure) => {
-                if let Some(outcome) = failure {
-                    self.ran.clear();
-                    self.culprits.insert(task.job.id, outcome);
-                    return Err(Replay.into());
+            if group.slow == Some(first.key) {
+                self.shared.send(group.tasks.split_off(1).into_iter().map(unstarted));
+            }
+            match self.transact(&mut group, is_contended) {
+                Ok(()) => {}
+                Err(error) if !is_transient(&error) => group.tasks[0].verdict = Some(failed(&error)),
+                Err(_) if group.progressed.elapsed() < PATIENCE => std::thread::sleep(group.progressed.elapsed() / 8),
+                // The queue is in the same trouble, and the worker will say so.
+                Err(_) if is_atomic => self.shared.send(group.take(usize::MAX).map(unstarted)),
+                Err(error) => {
+                    self.shared.send([Message::Blocked(Name::new(&group.tasks[0].file.name), format!("{error:#}"))]);
+                    group.tasks[0].verdict = Some(Outcome::put_back(format!("{error:#}")));
                 }
-                Err(error)
             }
         }
     }
 
-    /// For a job whose queue is elsewhere, or whose bookkeeping needs PHP.
-    pub fn run_apart(&mut self, desk: &Desk, task: &mut Task) -> Outcome {
-        let mut failure = None;
-        let result = desk
-            .project
-            .open(&self.main, Access::Write)
-            .and_then(|db| db.transaction(Access::Write, || self.run(&db, desk, task, &mut failure)));
-        result.unwrap_or_else(|error| match failure {
-            Some(outcome) => outcome,
-            None if is_transient(&error) => task.blocked(&error),
-            None => failed(&error),
-        })
-    }
-
-    /// An error means that the job's writes must be undone. If the job is to blame, `failure` says how it ended.
-    fn run(&mut self, db: &Db, desk: &Desk, task: &mut Task, failure: &mut Option<Outcome>) -> Result<Outcome> {
-        let program = match self.compile(db, &task.file) {
+    /// One transaction. Unless it fails, it ends some jobs or finds out what to do differently.
+    fn transact(&mut self, group: &mut Group, is_contended: bool) -> Result<()> {
+        let db = self.project.open(&self.project.main_database()?.location, Access::Write)?;
+        if group.is_atomic && self.store.is_none() {
+            self.store = Some(self.shared.open_store(self.project)?);
+        }
+        db.serve_worker()?;
+        let program = match self.compile(&db, &group.tasks[0].file) {
             Ok(program) => program,
-            Err(problem) => return Ok(Outcome::Fail(format!("{}: {problem}", exception::HANDLER))),
+            Err(problem) => {
+                group.tasks[0].verdict = Some(Outcome::Fail(format!("{}: {problem}", exception::HANDLER)));
+                return Ok(());
+            }
         };
-        desk.redeem(&mut [&mut *task], &program.used_columns);
-        *failure = match task.verdict.take() {
-            // A query that failed may have spoiled the transaction.
-            Some(outcome @ Outcome::Error(_)) => Some(outcome),
-            Some(outcome) => return Ok(outcome),
-            None => match program.statements.run(db, &task.document(None), task.settings.timeout) {
-                Ok(()) => return Ok(Outcome::Done),
-                Err(error) if is_transient(&error) => return Err(error),
+        let redeemed = std::mem::take(&mut group.redeemed);
+        group.tasks.iter_mut().take(redeemed).try_for_each(|task| task.unredeem(&self.keys))?;
+        // What one job leaves in the session, or a procedure's own commit, must not reach another.
+        let is_alone = program.statements.may_change_session() || group.singly > 0;
+        let window = db.write_window(is_contended);
+        std::thread::sleep(window.opens_in);
+        self.models.expire();
+        db.begin(Access::Write)?;
+        let result = match self.run_some(&db, &program, group, is_alone, Instant::now() + window.length) {
+            Ok(Some(took)) if group.is_atomic => self.commit_with_ends(&db, group, took),
+            Ok(Some(_)) => self.commit_apart(&db, group),
+            other => other.map(drop),
+        };
+        db.rollback();
+        if program.statements.may_change_session() {
+            // A connection that cannot be reset is dropped.
+            let _ = db.reset_session();
+        }
+        result
+    }
+
+    /// Returns how long each job took, unless the transaction must be undone.
+    fn run_some(
+        &self,
+        db: &Db,
+        program: &Program,
+        group: &mut Group,
+        is_alone: bool,
+        deadline: Instant,
+    ) -> Result<Option<Vec<Duration>>> {
+        let (mut took, has_company) = (Vec::new(), group.tasks.len() > 1);
+        let limit = std::mem::replace(&mut group.limit, usize::MAX).min(if is_alone { 1 } else { usize::MAX });
+        for (index, task) in group.tasks.iter_mut().take(limit).enumerate() {
+            let started = Instant::now();
+            let is_apart = task.verdict.is_some()
+                || group.slow == Some(task.key)
+                || lock(&self.shared.stops).contains_key(&task.key);
+            if index > 0 && (started >= deadline || is_apart) {
+                break;
+            }
+            group.redeemed += 1;
+            Task::redeem(
+                std::slice::from_mut(task),
+                self.models,
+                &program.used_columns,
+                self.shared.options.shows_queries,
+            );
+            let (own, shorter) =
+                (task.attempt.settings.timeout, (has_company && !is_alone).then_some(LONGEST_IN_COMPANY));
+            let timeout = own.into_iter().chain(shorter).min();
+            let result = match task.verdict.take() {
+                Some(Outcome::PutBack { why, .. }) => Err(Transient(why).into()),
+                Some(outcome) => Ok(outcome),
+                None => {
+                    *lock(self.current) = Some((task.key, db.canceller()));
+                    let result = program.statements.run(db, &task.document(), timeout);
+                    *lock(self.current) = None;
+                    result.map(|()| Outcome::Done)
+                }
+            };
+            task.verdict = match result {
+                Ok(Outcome::Done) => {
+                    took.push(started.elapsed());
+                    continue;
+                }
+                Ok(outcome) => Some(outcome),
+                Err(error) if error.is::<Interrupted>() && timeout != own => group.slow.replace(task.key).and(None),
                 Err(error) if error.is::<Interrupted>() => Some(Outcome::TimedOut(task.timed_out())),
+                // Most likely a row that the app has locked, which must not hold up the jobs behind this one.
+                Err(error) if is_transient(&error) && group.is_atomic && group.progressed.elapsed() >= PATIENCE => {
+                    Some(Outcome::PutBack { after: 1, why: format!("{error:#}") })
+                }
+                Err(error) if is_transient(&error) => return Err(error),
                 Err(error) => Some(failed(&error)),
-            },
+            };
+            group.limit = index.max(1);
+            return Ok(None);
+        }
+        Ok(Some(took))
+    }
+
+    fn commit_with_ends(&self, db: &Db, group: &mut Group, took: Vec<Duration>) -> Result<()> {
+        let (committer, count) = (&self.store.as_ref().expect("opened for such a group").committer, took.len());
+        let (record, now) = (lock(&self.shared.record).clone(), db.now());
+        let endings: Vec<_> =
+            group.tasks.iter().take(count).map(|task| task.attempt.end(Outcome::Done, false, now)).collect();
+        // On MySQL, a change of schema commits the transaction.
+        let begun = if db.in_transaction() { Ok(()) } else { db.begin(Access::Write) };
+        let ended = begun.and_then(|()| committer.end(Holder::Worker(&record), &endings, &Want::default()));
+        let report = |task: Box<Task>, decision, took| {
+            let event = Event::Committed(task.key, Report { attempt: task.attempt.clone(), decision, took });
+            Message::Returned(task, event)
         };
-        Err(anyhow!("the job failed"))
+        let error = match ended {
+            Ok(Ended { exchanged, .. }) if let Some(index) = exchanged.lost.iter().position(|is_lost| *is_lost) => {
+                group.redeemed -= 1;
+                self.shared.send(group.tasks.remove(index).map(|task| report(task, None, took[index])));
+                return Ok(());
+            }
+            Ok(Ended { recorded, .. }) => match db.commit() {
+                Ok(()) => {
+                    committer.finish(recorded);
+                    let ends = group.take(count).zip(endings).zip(took);
+                    self.shared.send(ends.map(|((task, ending), took)| report(task, Some(ending.decision), took)));
+                    return Ok(());
+                }
+                // A file has no answer to lose.
+                Err(error) if is_transient(&error) && db.dialect() != Dialect::Sqlite => {
+                    let in_doubt =
+                        |(task, ending): (Box<Task>, Ending)| (Event::InDoubt(task.key, ending.decision), task);
+                    self.shared.send(
+                        group
+                            .take(count)
+                            .zip(endings)
+                            .map(in_doubt)
+                            .map(|(event, task)| Message::Returned(task, event)),
+                    );
+                    return Ok(());
+                }
+                Err(error) => error,
+            },
+            Err(error) => error,
+        };
+        // A deferred constraint, say.
+        if count > 1 && !is_transient(&error) {
+            group.singly = count;
+            return Ok(());
+        }
+        Err(error)
     }
 
-    fn compile(&mut self, db: &Db, file: &Rc<JobFile>) -> Compiled {
-        if let Some((_, program)) = self.compiled.iter().find(|(known, _)| Rc::ptr_eq(known, file)) {
-            return program.clone();
-        }
-        let written = if let Some(Handler::Sql(written)) = &file.handler { &written[..] } else { &[] };
-        let program = Statements::new(written, db.dialect()).map_err(|error| error.to_string()).map(|statements| {
-            let used = |argument: &Argument| Some((argument.name.clone(), statements.columns_of(&argument.name)?));
-            Rc::new(Program { used_columns: file.args.iter().filter_map(used).collect(), statements })
+    fn commit_apart(&self, db: &Db, group: &mut Group) -> Result<()> {
+        group.tasks[0].verdict = Some(if warden::now() >= self.shared.lease.load(SeqCst) {
+            Outcome::put_back("its reservation ran out before its statements could commit")
+        } else if let Err(error) = if db.in_transaction() { db.commit().and_then(|()| db.flush()) } else { Ok(()) } {
+            // They may have committed, so only a new attempt may repeat them.
+            if is_transient(&error) { Outcome::put_back(format!("{error:#}")) } else { failed(&error) }
+        } else {
+            Outcome::Done
         });
-        self.compiled.retain(|(known, _)| known.name != file.name);
-        self.compiled.push((file.clone(), program.clone()));
-        program
+        Ok(())
     }
 
-    pub fn turn_committed(&mut self) {
-        self.alone = self.alone.saturating_sub(1);
-        self.ran.clear();
-        self.culprits.clear();
-    }
-
-    /// Returns whether one of these jobs may be to blame, so that the turn is worth another try.
-    pub fn turn_failed(&mut self, error: &anyhow::Error) -> bool {
-        match std::mem::take(&mut self.ran)[..] {
-            _ if error.is::<Replay>() => {}
-            _ if is_transient(error) => return false,
-            [] => return false,
-            // A deferred constraint, say.
-            [only] => drop(self.culprits.insert(only, failed(error))),
-            ref several => self.alone = several.len(),
+    fn compile(&mut self, db: &Db, file: &Arc<JobFile>) -> Result<Rc<Program>> {
+        if let Some((_, program)) = self.programs.iter().find(|(known, _)| Arc::ptr_eq(known, file)) {
+            return Ok(program.clone());
         }
-        true
+        let Some(Handler::Sql(written)) = &file.handler else { return Err(anyhow!("it has no statements")) };
+        let statements = Statements::new(written, db.dialect())?;
+        let used = |argument: &Argument| Some((argument.name.clone(), statements.columns_of(&argument.name)?));
+        let program = Rc::new(Program { used_columns: file.args.iter().filter_map(used).collect(), statements });
+        self.programs.retain(|(known, _)| known.name != file.name);
+        Ok(self.programs.push_mut((file.clone(), program)).1.clone())
     }
+}
+
+impl Group {
+    /// The first so many, which are done with.
+    fn take(&mut self, count: usize) -> impl Iterator<Item = Box<Task>> {
+        let count = count.min(self.tasks.len());
+        (self.redeemed, self.singly) = (self.redeemed.saturating_sub(count), self.singly.saturating_sub(count));
+        (self.limit, self.progressed) = (usize::MAX, Instant::now());
+        self.tasks.drain(..count)
+    }
+}
+
+fn ended(task: Box<Task>, outcome: Outcome) -> Message {
+    let event = Event::Ended { key: task.key, outcome, is_counted_by_php: false };
+    Message::Returned(task, event)
+}
+
+fn unstarted(task: Box<Task>) -> Message {
+    let event = Event::Unstarted(task.key);
+    Message::Returned(task, event)
 }
 
 fn failed(error: &anyhow::Error) -> Outcome {
     Outcome::Error(format!("{}: {error:#}", exception::HANDLER))
 }
-
-#[derive(Debug)]
-struct Replay;
-
-impl std::fmt::Display for Replay {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("a job's SQL failed")
-    }
-}
-
-impl std::error::Error for Replay {}

@@ -1,320 +1,268 @@
-//! One visit to the store: commit the ends of the last jobs, take the next ones and start them.
+//! One visit to the broker: commit the ends of the last jobs and take the next, in one transaction where it has them.
 
-use super::intake::{Taken, Turn, lock_gate};
-use super::keeper::Keeper;
-use super::settle::Ended;
-use super::task::Tasks;
-use super::{Task, Until, Worker};
+use super::gates::{GateSettings, Gates, lock_gate};
+use super::machine::{Bookkeeper, PendingEnd, Reservation, Room, Style, Turn, Turned};
+use crate::core::broker::{Change, Exchanged, Hold, Holder, Outlook, Want};
+use crate::core::commit::{Committer, Ended};
+use crate::core::coord::Limiters;
 use crate::core::db::is_transient;
-use crate::core::handler::warden;
-use crate::core::project::Handler;
-use crate::core::queue::{Presence, Settled, Unconfirmed};
-use crate::core::rules::{Decision, Outcome, exception};
+use crate::core::payload::Name;
+use crate::core::rules::{Ending, Job, Report, WorkerRecord};
+use crate::core::transaction::within;
 use anyhow::Result;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// A lock is usually free again in less, which is not worth a line.
-const QUIET_WAIT: Duration = Duration::from_secs(3);
+/// How many jobs a turn passes over in a transaction, and outside one, before the worker gets to look up.
+const MOST_PASSES: [usize; 2] = [256, 4096];
+/// For a job that was there a moment ago, and that somebody else is deciding on.
+const CONTESTED_MS: i64 = 20;
 
-/// Between jobs that follow each other faster than any program could edit a file.
-const FILES_FRESH_FOR: Duration = Duration::from_micros(500);
-/// Between jobs that are each too quick to have edited one.
-const FILES_FRESH_IN_RUSH: Duration = Duration::from_millis(5);
+/// Reads a job, and says whether this worker can run it.
+pub trait Examiner {
+    /// All else that running it takes.
+    type Task;
 
-#[derive(Default)]
-pub struct State {
-    /// The next job does not fit until a running one ends.
-    pub is_full: bool,
-    /// The last turn found no more jobs.
-    pub is_empty: bool,
-    pub resting_until: Option<Instant>,
-    empty_since: Option<Instant>,
-    /// The last look started afresh, and so cannot have missed a job.
-    has_double_checked: bool,
-    is_watching: bool,
-    runs_sql: bool,
-    files_checked: Option<Instant>,
-    not_before: Option<Instant>,
-    blocked_since: Option<Instant>,
-    has_said_blocked: bool,
-    /// A turn whose commit may have arrived, with how many of the worker's ends it carried.
-    doubt: Option<(Taken, usize, u64)>,
-    has_reached_end: bool,
+    fn examine(&mut self, job: Job) -> Result<Examined<Self::Task>>;
 }
 
-impl State {
-    pub fn is_blocked(&self) -> bool {
-        self.blocked_since.is_some()
-    }
-
-    pub fn is_in_doubt(&self) -> bool {
-        self.doubt.is_some()
-    }
+pub enum Examined<T> {
+    /// The reservation has yet to get its slot.
+    Runnable(Reservation, GateSettings, T),
+    NoHandler,
+    /// Its handler is not ready, and the jobs behind it must wait too.
+    NotYet,
 }
 
-impl Worker<'_> {
-    pub(super) fn wants_jobs(&self, now: Instant) -> bool {
-        let is_resting = self.turns.resting_until.is_some_and(|until| now < until);
-        !self.is_stopping
-            && !self.signals.is_paused()
-            && !is_resting
-            && self.hooks.is_empty()
-            && !self.php.is_booting
-            && self.pool.capacity().room() > 0
-    }
+pub struct Visit<'v> {
+    pub committer: &'v Committer,
+    pub limiters: &'v dyn Limiters,
+    pub worker: &'v WorkerRecord,
+    /// In order of priority.
+    pub queues: &'v [Name],
+    pub retry_after: Duration,
+    pub is_patient: bool,
+}
 
-    pub(super) fn next_turn_at(&self, now: Instant) -> Instant {
-        let wanted = if self.settlements.is_empty() && !self.turns.is_in_doubt() { self.pace.next_look } else { now };
-        self.turns.not_before.map_or(wanted, |not_before| not_before.max(wanted))
-    }
+pub struct Visited<T> {
+    pub turned: Turned,
+    /// Those of `turned.reserved`.
+    pub tasks: Vec<T>,
+    pub cancelled_batches: Vec<Name>,
+}
 
-    pub(super) fn is_turn_due(&self, now: Instant) -> bool {
-        self.next_turn_at(now) <= now
-            && (!self.settlements.is_empty() || self.turns.is_in_doubt() || !self.turns.is_full && self.wants_jobs(now))
-    }
+struct Intake<'i, E: Examiner> {
+    visit: &'i Visit<'i>,
+    examiner: &'i mut E,
+    troubled: &'i [Name],
+    gates: Gates<'i>,
+    room: Room,
+    taken: Vec<(Reservation, E::Task)>,
+    is_full: bool,
+}
 
-    pub(super) fn take_turn(&mut self, now: Instant) {
-        self.turns.not_before = None;
-        match if self.turns.is_in_doubt() { self.confirm() } else { self.turn(now, false) } {
+enum Answer {
+    Take,
+    Pass(Hold),
+    Stop,
+}
+
+impl Visit<'_> {
+    pub fn run<E: Examiner>(&self, turn: &Turn, examiner: &mut E) -> Visited<E::Task> {
+        let (locks, limiters, retry_after) = (&*self.committer.locks, self.limiters, self.retry_after);
+        let gates =
+            Gates { locks, limiters, retry_after, holders: Default::default(), throttled_until: Default::default() };
+        let room = turn.room.clone().unwrap_or_default();
+        let mut intake =
+            Intake { visit: self, examiner, troubled: &turn.troubled, gates, room, taken: Vec::new(), is_full: false };
+        let mut visited = Visited { turned: Turned::default(), tasks: Vec::new(), cancelled_batches: Vec::new() };
+        let result = self.exchange(turn, &mut intake, &mut visited);
+        let (reservations, tasks) = intake.taken.into_iter().unzip();
+        match result {
             Ok(()) => {
-                if self.turns.blocked_since.take().is_some() && std::mem::take(&mut self.turns.has_said_blocked) {
-                    tracing::info!("the queue is back");
-                }
+                (visited.turned.reserved, visited.tasks, visited.turned.is_full) = (reservations, tasks, intake.is_full)
             }
-            Err(error) if self.sql.turn_failed(&error) => {}
-            Err(error) if is_transient(&error) => {
-                let waited = now - *self.turns.blocked_since.get_or_insert(now);
-                if waited >= QUIET_WAIT && !std::mem::replace(&mut self.turns.has_said_blocked, true) {
-                    tracing::warn!("waiting for the queue: {error:#}");
-                }
-                self.turns.not_before =
-                    Some(now + (waited / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+            Err(error) if is_transient(&error) || turn.ends.is_empty() => {
+                (visited.turned.strays, visited.turned.error) = (reservations, Some(error))
             }
             Err(error) => {
-                // What is still reserved is recovered as after a crash.
-                self.settlements.clear();
-                self.ended.clear();
-                self.fatal.get_or_insert(error);
+                // The machine must start afresh, as after any turn that was undone.
+                let undone = || crate::core::db::Transient(format!("{error:#}")).into();
+                let result = turn.ends.iter().try_for_each(|end| self.end_alone(end, &mut visited));
+                (visited.turned.strays, visited.turned.error) =
+                    (reservations, Some(result.err().unwrap_or_else(undone)));
             }
         }
+        visited.turned.store_now_ms = self.committer.broker.now_ms();
+        visited
     }
 
-    /// Everything that must exist before this worker holds a job.
-    pub(super) fn equip(&mut self) -> Result<()> {
-        if self.keeper.is_none() {
-            let presence = self.pool.presence.insert(Presence::create(&self.desk.store.connection.location, &self.id)?);
-            self.keeper = Some(Keeper::start(
-                &self.desk.project,
-                &self.desk.store,
-                &self.id,
-                &presence.file,
-                self.signals.state.clone(),
-            )?);
-        }
-        Ok(())
-    }
-
-    fn turn(&mut self, now: Instant, is_probe: bool) -> Result<()> {
-        if !is_probe {
-            self.refresh_controls(now)?;
-        }
-        let options = &self.desk.options;
-        let budget = match options.max_jobs.map_or(usize::MAX, |max| max.saturating_sub(self.summary.attempts) as usize)
-        {
-            _ if is_probe => 1,
-            _ if !self.wants_jobs(now) || self.controls.must_restart => 0,
-            budget if options.rest.is_zero() => budget,
-            budget => budget.min(1),
+    fn exchange<E: Examiner>(&self, turn: &Turn, intake: &mut Intake<E>, visited: &mut Visited<E::Task>) -> Result<()> {
+        let (Committer { broker, transactions, .. }, holder) = (self.committer, Holder::Worker(self.worker));
+        let opened: Vec<_> = turn.freed_locks.iter().map(|key| lock_gate(key)).collect();
+        let count = turn.room.as_ref().map_or(0, |room| room.count().max(1));
+        let mut want = Want {
+            count,
+            queues: self.queues,
+            is_afresh: turn.is_afresh,
+            opened: &opened,
+            is_patient: self.is_patient,
         };
-        let window = (self.turns.runs_sql && budget > 0).then(|| self.consumer.write_window(self.pool.is_busy()));
-        if let Some(window) = window.as_ref().filter(|window| !window.opens_in.is_zero()) {
-            self.turns.not_before = Some(now + window.opens_in);
+        // Looking first keeps an idle worker, and a long walk past waiting jobs, off the write lock.
+        let looks_first = turn.ends.is_empty() && !turn.expects_jobs && broker.capabilities().exchanges_in_transactions;
+        if turn.ends.is_empty() && count == 0 {
             return Ok(());
+        } else if looks_first {
+            let has_found;
+            (visited.turned.outlook, has_found) = intake.answer(broker.exchange(holder, &[], &want)?, false)?;
+            if !has_found {
+                return Ok(());
+            }
+            want = Want { is_afresh: false, opened: &[], ..want };
         }
-        let began = warden::now();
-        if let Some(keeper) = &self.keeper {
-            keeper.cover(self.pool.tasks().map(|task| task.reserved_at).min().unwrap_or(began));
+        let endings: Vec<_> = turn.ends.iter().map(|end| end.ending.clone()).collect();
+        let (lost, recorded, outlook) = within(&**transactions, || {
+            let Ended { mut exchanged, recorded } = self.committer.end(holder, &endings, &want)?;
+            Ok((std::mem::take(&mut exchanged.lost), recorded, intake.answer(exchanged, true)?.0))
+        })?;
+        // A ready job that another transaction has locked may yet be let go.
+        let is_contested = looks_first && intake.taken.is_empty() && !outlook.has_more;
+        visited.turned.outlook = if is_contested { self.contested(outlook) } else { outlook };
+        visited.turned.outlook.has_more |= recorded.pushes_later();
+        visited.turned.reports =
+            turn.ends.iter().zip(lost).map(|(end, is_lost)| report(end, &end.ending, is_lost)).collect();
+        visited.cancelled_batches = self.committer.finish(recorded);
+        Ok(())
+    }
+
+    fn contested(&self, outlook: Outlook) -> Outlook {
+        Outlook {
+            has_more: false,
+            is_unfinished: true,
+            wake_at: Some(self.committer.broker.now_ms() + CONTESTED_MS),
+            ..outlook
         }
-        self.desk.forget_last_turn();
-        let fresh_for = if self.pool.was_quick() { FILES_FRESH_IN_RUSH } else { FILES_FRESH_FOR };
-        if self.turns.is_empty || self.turns.files_checked.is_none_or(|checked| now >= checked + fresh_for) {
-            self.turns.files_checked = Some(now);
-            self.desk.expire();
-            self.pool.retire_edited();
-        }
-        self.troubles.expire(self.desk.store.queue.now_ms());
-        for lock in self.ended.iter().filter_map(|ended| ended.task.overlap.as_ref()) {
-            self.consumer.reconsider(&lock_gate(&lock.key));
-        }
-        let mut turn = Turn {
-            capacity: self.pool.capacity(),
-            now: self.desk.store.queue.now(),
-            desk: &mut self.desk,
-            troubles: &self.troubles,
-            sql: &mut self.sql,
-            budget,
-            // An empty `--once` should cost no file and no thread.
-            is_probe: is_probe || self.keeper.is_none(),
-            is_php_checked: self.php.is_checked,
-            deadline: window.map(|window| now + window.length),
-            taken: Taken::default(),
+    }
+
+    /// After a store has refused something: one job's end must not keep the others from theirs, nor block the queue.
+    fn end_alone<T>(&self, end: &PendingEnd, visited: &mut Visited<T>) -> Result<()> {
+        let end =
+            &PendingEnd { if_gone: end.if_gone.clone().or_else(|| Some(end.ending.decision.clone())), ..end.clone() };
+        let mut commit = |ending: &Ending| {
+            let (committer, endings) = (self.committer, std::slice::from_ref(ending));
+            let ended = within(&*committer.transactions, || {
+                committer.end(Holder::Worker(self.worker), endings, &Want::default())
+            })?;
+            visited.turned.reports.push(report(end, ending, ended.exchanged.lost[0]));
+            visited.cancelled_batches.extend(committer.finish(ended.recorded));
+            Ok(())
         };
-        let result = self.consumer.turn(&self.settlements, &self.open_queues, &mut turn);
-        self.pool.remember(&turn.capacity);
-        let mut taken = turn.taken;
-        match result {
-            Ok(_) if is_probe => {}
-            Ok(settled) => {
-                let (count, is_full) = (taken.reserved.len() + taken.ended.len(), taken.was_full);
-                self.turns.runs_sql = taken.wants_window || !taken.ended.is_empty();
-                self.php.is_wanted = taken.wants_php;
-                self.conclude_turn(&settled, taken, self.settlements.len(), began);
-                self.plan_next_look(count, is_full, budget > 0)?;
-            }
-            Err(error) if error.is::<Unconfirmed>() => {
-                taken.reserved.iter_mut().for_each(|task| self.desk.forget_rows(task));
-                self.turns.doubt = Some((taken, self.settlements.len(), began));
-            }
-            Err(error) => return Err(error),
-        }
-        Ok(())
+        let unless_transient = |error: anyhow::Error| if is_transient(&error) { Err(error) } else { Ok(error) };
+        commit(&end.ending)
+            .or_else(|error| unless_transient(error).and_then(|_| commit(&end.ending.with_plain_error())))
+            .or_else(|error| {
+                unless_transient(error).and_then(|refusal| commit(&end.ending.set_aside(&format!("{refusal:#}"))))
+            })
     }
+}
 
-    fn confirm(&mut self) -> Result<()> {
-        let settled = self.consumer.confirm()?;
-        match (settled, self.turns.doubt.take()) {
-            (Some(settled), Some((taken, count, began))) => self.conclude_turn(&settled, taken, count, began),
-            _ => self.sql.turn_committed(),
-        }
-        Ok(())
-    }
+fn report(end: &PendingEnd, ending: &Ending, is_lost: bool) -> Report {
+    let decision = if is_lost { end.if_gone.clone() } else { Some(ending.decision.clone()) };
+    Report { attempt: ending.attempt.clone(), decision, took: end.took.unwrap_or_default() }
+}
 
-    /// Reports the first `count` ends and those within the turn, which are all committed, and starts the new jobs.
-    fn conclude_turn(&mut self, settled: &Settled, taken: Taken, count: usize, began: u64) {
-        self.sql.turn_committed();
-        self.summary.attempts += (taken.reserved.len() + taken.ended.len()) as u64;
-        self.settlements.drain(..count);
-        let ended: Vec<_> = self.ended.drain(..count).collect();
-        if let Some(keeper) = &self.keeper {
-            keeper.set_holding(
-                !taken.reserved.is_empty() || !self.settlements.is_empty() || self.pool.tasks().next().is_some(),
-            );
-        }
-        for ended in ended {
-            let is_lost = settled.lost.contains(&ended.task.job.id);
-            self.report(ended, is_lost);
-        }
-        for mut ended in taken.ended {
-            self.observer.started(&ended.task);
-            ended.task.notes.clear();
-            self.report(ended, false);
-        }
-        self.chores.cancelled_batches.extend(settled.cancelled.iter().cloned());
-        if count > 0 && self.desk.has_lulls() && !self.is_in_lull() {
-            self.observer.record();
-        }
-        self.start(taken.reserved, began);
-    }
-
-    fn report(&mut self, Ended { task, decision, took }: Ended, is_lost: bool) {
-        self.observer.ended(&task, (!is_lost).then_some(&decision), took);
-        if is_lost {
-            return;
-        }
-        self.summary.count(&task, &decision);
-        match decision {
-            Decision::Fail(error) if task.file.failed.is_some() && error != exception::cancelled_with_batch() => {
-                self.hooks.push_back((task, error))
-            }
-            Decision::PutBack { why, .. } if task.is_blocked && self.desk.options.is_sync => {
-                self.fatal.get_or_insert(anyhow::anyhow!(why));
-            }
-            Decision::PutBack { .. } if task.is_blocked => {
-                self.troubles.add(&task.file.name, self.desk.store.queue.now_ms(), false)
-            }
-            Decision::PutBack { .. } => {}
-            _ => self.troubles.clear(&task.file.name),
-        }
-    }
-
-    fn start(&mut self, mut tasks: Tasks, began: u64) {
-        if tasks.is_empty() {
-            return;
-        }
-        let has_lapsed = self.keeper.as_ref().is_some_and(Keeper::has_lapsed);
-        let is_sql = |task: &Task| matches!(task.file.handler, Some(Handler::Sql(_)));
-        let mut to_redeem: Vec<_> =
-            tasks.iter_mut().map(|task| &mut **task).filter(|task| task.awaits_rows()).collect();
-        self.desk.redeem(&mut to_redeem, &[]);
-        let now = Instant::now();
-        for mut task in tasks {
-            (task.reserved_at, task.started) = (began, now);
-            let outcome = match task.verdict.clone() {
-                None if has_lapsed => {
-                    Some(Outcome::PutBack { after: 0, why: "its reservation ran out before it could start".into() })
+impl<E: Examiner> Intake<'_, E> {
+    /// Answers offers until there is no room or no job. Without `may_take`, it stops at the first job that it would
+    /// take, and returns whether there is one.
+    fn answer(&mut self, mut exchanged: Exchanged, may_take: bool) -> Result<(Outlook, bool)> {
+        let (visit, mut passes) = (self.visit, 0);
+        let broker = &visit.committer.broker;
+        let most_passes = MOST_PASSES[usize::from(!(may_take && broker.capabilities().exchanges_in_transactions))];
+        while !exchanged.offered.is_empty() {
+            let (mut answers, mut has_found, first_taken) = (Vec::new(), false, self.taken.len());
+            for job in &exchanged.offered {
+                match self.consider(job.clone(), may_take)? {
+                    Answer::Stop => break,
+                    Answer::Take if !may_take => has_found = true,
+                    answer => answers.push(answer),
                 }
-                None if is_sql(&task) => Some(self.sql.run_apart(&self.desk, &mut task)),
-                verdict => verdict,
+                if has_found {
+                    break;
+                }
+            }
+            let mut taken = self.taken[first_taken..].iter();
+            let change = |(answer, job)| match answer {
+                Answer::Pass(hold) => Change::Pass(job, hold),
+                _ => Change::Take(&taken.next().expect("one for each").0.attempt.job),
             };
-            self.observer.started(&task);
-            task.notes.clear();
-            match outcome {
-                Some(outcome) => self.end(task, outcome),
-                None => self.pool.start(&self.desk, task),
+            let changes: Vec<_> = answers.into_iter().zip(&exchanged.offered).map(change).collect();
+            let passed = changes.len() - (self.taken.len() - first_taken);
+            passes += passed;
+            let is_done = changes.len() < exchanged.offered.len() || passes >= most_passes;
+            let count = match self.room.count().max(usize::from(self.taken.is_empty())) {
+                0 => 0,
+                _ if is_done => 0,
+                count => count.max(4 * passed).min(1024),
+            };
+            let want = Want { count, queues: visit.queues, is_patient: visit.is_patient, ..Want::default() };
+            let next = broker.exchange(Holder::Worker(visit.worker), &changes, &want)?;
+            let takes = changes.iter().zip(&next.lost).filter(|(change, _)| matches!(change, Change::Take(_)));
+            let mut lost =
+                Vec::from_iter(std::iter::repeat_n(false, first_taken).chain(takes.map(|(_, is_lost)| *is_lost)))
+                    .into_iter();
+            let before = self.taken.len();
+            self.taken.retain(|_| lost.next() == Some(false));
+            if self.taken.len() < before {
+                return Ok((visit.contested(next.outlook), false));
+            } else if count == 0 {
+                return Ok((Outlook { has_more: true, ..next.outlook }, has_found));
+            }
+            exchanged = next;
+        }
+        Ok((exchanged.outlook, false))
+    }
+
+    fn consider(&mut self, job: Job, may_take: bool) -> Result<Answer> {
+        let (committer, is_abandoned) = (self.visit.committer, job.reserved_at.is_some());
+        let (mut reservation, settings, task) = match self.examiner.examine(job)? {
+            Examined::Runnable(reservation, ..) if self.troubled.contains(&reservation.kind) => {
+                return Ok(Answer::Pass(Hold::NoHandler));
+            }
+            Examined::Runnable(reservation, settings, task) => (reservation, settings, task),
+            Examined::NoHandler => return Ok(Answer::Pass(Hold::NoHandler)),
+            Examined::NotYet => return Ok(Answer::Stop),
+        };
+        let (attempt, now_ms) = (reservation.attempt.clone(), committer.broker.now_ms());
+        if is_abandoned && may_take {
+            match committer.recorded_outcome(&attempt) {
+                Ok(None) => {}
+                Ok(outcome) if reservation.bookkeeper == Bookkeeper::Worker => reservation.verdict = outcome,
+                Ok(outcome) => (reservation.verdict, reservation.bookkeeper) = (outcome, Bookkeeper::DoneByPhp),
+                Err(error) if !is_transient(&error) => return Err(error),
+                Err(_) => return Ok(Answer::Pass(Hold::Gate { name: "ledger".into(), until: now_ms + 1000 })),
             }
         }
-    }
-
-    fn plan_next_look(&mut self, count: usize, is_full: bool, has_looked: bool) -> Result<()> {
-        let (now, outlook) = (Instant::now(), self.consumer.outlook(&self.open_queues));
-        self.turns.is_full = is_full && self.pool.is_busy();
-        self.turns.is_empty = !outlook.has_more;
-        if count > 0 {
-            self.pace.found_jobs();
-            (self.turns.empty_since, self.turns.has_double_checked) = (None, false);
+        if reservation.verdict.is_some() {
+            let needs_process = matches!(reservation.bookkeeper, Bookkeeper::Php | Bookkeeper::PhpHandler);
+            reservation.style = if needs_process { Style::Process(1) } else { Style::Unrun };
         }
-        if outlook.has_more || !has_looked || count > 0 && !self.pool.is_busy() {
-            self.pace.next_look = now;
-            return if has_looked { self.equip().map(|()| self.boot_php_if_wanted()) } else { Ok(()) };
+        let slot = self.room.find(&reservation.kind, reservation.style);
+        // A job that could not start anyway must not keep out those behind it.
+        if reservation.verdict.is_none()
+            && let Some(hold) = self.gates.hold(&attempt, &settings, may_take && slot.is_some(), now_ms)?
+        {
+            return Ok(Answer::Pass(hold));
         }
-        let until = self.desk.options.until;
-        let empty_for = if self.is_idle() { Some(now - *self.turns.empty_since.get_or_insert(now)) } else { None };
-        let is_over = match until {
-            Until::Stopped => false,
-            Until::Empty(patience) => empty_for.is_some_and(|empty_for| empty_for >= patience),
-            Until::Drained => empty_for.is_some() && !outlook.is_unfinished,
+        let Some(slot) = slot else {
+            self.is_full = true;
+            return Ok(Answer::Stop);
         };
-        if is_over {
-            // A queue that a job file has just named, or a dead worker's job, may yet turn up.
-            let has_missed = !std::mem::replace(&mut self.turns.has_double_checked, true) && self.double_check()?;
-            self.turns.has_reached_end = !has_missed;
-            self.is_stopping |= !has_missed;
-            self.pace.next_look = now;
-            return Ok(());
+        if may_take {
+            if reservation.verdict.is_some() {
+                self.gates.free_leftover(&attempt)?;
+            }
+            self.room.take(slot, &reservation.kind, reservation.style, attempt.job.payload.len());
+            self.taken.push((Reservation { slot, ..reservation }, task));
         }
-        let due_in =
-            outlook.wake_at.map(|at| Duration::from_millis((at - self.desk.store.queue.now_ms()).max(0) as u64));
-        self.pace.found_none(now, due_in);
-        if !std::mem::replace(&mut self.turns.is_watching, true) {
-            self.pace.watch(self.consumer.watch());
-        }
-        Ok(())
-    }
-
-    /// Notes what a bounded run leaves behind.
-    pub(super) fn take_stock(&mut self) {
-        let until = self.desk.options.until;
-        if until == Until::Drained && !self.turns.has_reached_end {
-            self.summary.is_unfinished =
-                self.turn(Instant::now(), true).is_err() || self.consumer.outlook(&self.open_queues).has_more;
-        }
-        let outlook = self.consumer.outlook(&self.open_queues);
-        self.summary.is_unfinished |= outlook.is_unfinished;
-        self.summary.has_later_jobs = outlook.has_later_jobs;
-        if until != Until::Stopped && !self.controls.paused.is_empty() {
-            let in_use = self.desk.store.queue.queue_names().unwrap_or_else(|_| self.controls.paused.clone());
-            self.summary.paused =
-                self.controls.paused.iter().filter(|queue| in_use.contains(queue)).map(ToString::to_string).collect();
-        }
+        Ok(Answer::Take)
     }
 }

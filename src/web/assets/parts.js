@@ -16,7 +16,7 @@ const TONES = {
   good: ["done", "found", "succeeded"],
   busy: ["running", "working"],
   warn: ["paused", "retried", "released", "put_back", "discarded", "trashed", "partial", "cancelled", "read-only"],
-  bad: ["failed", "lost", "missing", "expired", "gone"],
+  bad: ["failed", "lost", "crashed", "missing", "expired", "gone"],
 };
 
 /** @param {string} state */

@@ -24,6 +24,12 @@ pub fn disk_full(path: &Path) -> anyhow::Error {
     Transient(format!("the disk that holds {} is full: free some space", path.display())).into()
 }
 
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let says_so = |text: &str| text.ends_with("free some space") || text.ends_with("its free space");
+    error.downcast_ref::<Transient>().is_some_and(|Transient(text)| says_so(text))
+        || error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::StorageFull)
+}
+
 pub fn read_only(path: &Path) -> String {
     format!("{} is read-only: give this user write permission on the file and its folder", path.display())
 }

@@ -18,4 +18,4 @@ mod watch;
 
 pub use authorizer::{LastingEffect, is_complete_statement, lasting_effect};
 pub use driver::Sqlite;
-pub use errors::Replaced;
+pub use errors::{Replaced, is_disk_full};

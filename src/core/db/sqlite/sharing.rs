@@ -14,12 +14,13 @@ const OPEN: Duration = Duration::from_micros(2000);
 
 pub struct Sharing {
     /// `None` where other connections cannot be seen: only in WAL mode does each keep a lock while it is open.
-    file: Option<File>,
+    /// Never closed, since that would drop the locks of all this process's connections.
+    file: Option<&'static File>,
 }
 
 impl Sharing {
     pub fn new(path: &Path, uses_wal: bool) -> Self {
-        Self { file: uses_wal.then(|| File::open(path).ok()).flatten() }
+        Self { file: uses_wal.then(|| File::open(path).ok()).flatten().map(|file| &*Box::leak(file.into())) }
     }
 
     pub fn window(&self, contended: bool) -> WriteWindow {

@@ -1,12 +1,15 @@
 //! The PHP handler: a `serve` handler that boots a Laravel app and fires jobs through Laravel's own machinery.
 
 use crate::core::clock::Seconds;
-use crate::core::project::Project;
+use crate::core::project::{Handler, JobFile, Project};
 use serde::Serialize;
+use std::sync::Arc;
 
 const BRIDGE: &str = include_str!("bridge.php");
 const MODELS: &str = include_str!("models.php");
 
+/// Takes the place of a job file's name. No file can have it.
+pub const KIND: &str = ".php";
 pub const CONNECTION_VARIABLE: &str = "CLAIMTAG_CONNECTION";
 
 #[derive(Serialize)]
@@ -38,6 +41,11 @@ pub enum Operation<'a> {
     Finish {
         discarded: bool,
     },
+}
+
+/// Stands in for the file of a job that the Laravel app runs.
+pub fn job_file() -> Arc<JobFile> {
+    Arc::new(JobFile { name: KIND.into(), handler: Some(Handler::Php), prefetch: 1, ..JobFile::default() })
 }
 
 fn words(project: &Project, source: &str) -> Vec<String> {

@@ -4,7 +4,7 @@ use super::{Inspection, Inspector, TagReport, TagState};
 use crate::core::model::{Claim, Record, in_order};
 use crate::core::payload::{Data, Ids, Key, Name, Step, Tag};
 use crate::core::project::{Argument, JobFile, Lookup, ModelArgument};
-use std::rc::Rc;
+use std::sync::Arc;
 
 const HEAVY_ROWS: usize = 500;
 const HEAVY_QUERIES: usize = 6;
@@ -19,23 +19,23 @@ fn dotted(path: &[Step]) -> String {
 }
 
 impl Inspector<'_> {
-    pub(super) fn file(&mut self, class: &str, warnings: &mut Vec<String>) -> Rc<JobFile> {
+    pub(super) fn file(&mut self, class: &str, warnings: &mut Vec<String>) -> Arc<JobFile> {
         match self.catalog.find(class) {
             Lookup::Found(file) => return file,
             Lookup::Broken(problem) => warnings.push(format!("its job file is broken, which holds it back: {problem}")),
             Lookup::Unknown => {}
         }
-        Rc::default()
+        Arc::default()
     }
 
-    pub(super) fn find_tags(&mut self, report: &mut Inspection, file: &Rc<JobFile>, more: &[(Vec<Step>, Data)]) {
+    pub(super) fn find_tags(&mut self, report: &mut Inspection, file: &Arc<JobFile>, more: &[(Vec<Step>, Data)]) {
         let name = |name: &str| Step::Name(name.into());
         let mut roots = vec![(vec![name("command")], &report.args, file.clone())];
-        roots.extend(more.iter().map(|(path, data)| (path.clone(), data, Rc::default())));
+        roots.extend(more.iter().map(|(path, data)| (path.clone(), data, Arc::default())));
         roots.extend((0..).zip(&report.chained).map(|(index, link)| {
             (vec![name("chained"), Step::Index(index)], &link.args, self.file(&link.job, &mut Vec::new()))
         }));
-        roots.push((vec![name("context")], &report.context, Rc::default()));
+        roots.push((vec![name("context")], &report.context, Arc::default()));
         let mut warnings = Vec::new();
         for (mut start, root, file) in roots {
             let depth = start.len();

@@ -2,7 +2,7 @@
 #![no_main]
 
 use claimtag::core::payload::{Context, Data, Envelope, Keys, renew_retry_until};
-use claimtag::core::queue::stamp;
+use claimtag::core::broker::stamp;
 use claimtag_fuzz::{APP_KEY, is_json, run};
 use libfuzzer_sys::{Corpus, fuzz_target};
 
