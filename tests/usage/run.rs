@@ -34,7 +34,7 @@ fn a_script_fails_at_its_first_error() {
         site.job("Stop", &format!("run = '{script}'")).run("dispatch Stop --sync").exits(1);
     }
     assert!(!site.path("ran").exists());
-    site.job("Stop", "run = ['no-such-program']").run("dispatch Stop --sync").exits(1).says(&["no-such-program"]);
+    site.job("Stop", "run = ['no-such-program']").run("dispatch Stop --sync").exits(2).says(&["no-such-program"]);
 }
 
 #[test]

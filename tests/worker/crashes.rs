@@ -167,7 +167,7 @@ fn a_full_disk_refuses_a_dispatch_whole_and_loses_no_job() {
     site.job("Job", "run = 'echo $ARG_N >> log'\n[args]\nn = 'int'").dispatch_many("Job", 200);
     // Past this size writes fail as on a full disk, for root too.
     let limited = |line: &str| {
-        let script = format!("trap '' XFSZ; ulimit -f 400; exec \"$0\" {line}");
+        let script = format!("trap '' XFSZ; ulimit -f 480; exec \"$0\" {line}");
         let mut command = std::process::Command::new("sh");
         crate::site::Daemon::start(
             command.args(["-c", &script, env!("CARGO_BIN_EXE_claimtag")]).current_dir(site.folder.path()),

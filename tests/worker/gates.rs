@@ -112,19 +112,17 @@ fn a_limit_holds_across_workers_and_costs_no_try(site: &Site) {
 #[test]
 fn no_window_holds_more_starts_than_the_limit_and_the_backlog_is_not_rewritten() {
     let site = Site::new("sqlite");
-    site.set("[limiters]\napi = '4/500ms'").sql("create table starts (allowed real, at real, id integer)");
-    // A worker may be held up between being allowed a start and making it.
-    let record = "insert into starts select max(at_ms) / 1000.0, unixepoch('subsec'), (select max(id) from jobs) from claimtag_starts";
+    site.set("[limiters]\napi = '4/500ms'").sql("create table runs (at_ms real, id integer)");
+    let record = "insert into runs select unixepoch('subsec') * 1000, (select max(id) from jobs)";
     site.job("Call", &format!("sql = \"{record}\"\nrate_limit = 'api'\n[args]\nn = 'int'")).dispatch_many("Call", 18);
+    // A worker may be held up between being allowed a start and making it, so the two are looked at apart.
+    site.sql("create table allowed (at_ms integer)");
+    site.sql("create trigger log after insert on claimtag_starts begin insert into allowed values (new.at_ms); end");
     let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
     workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
-    assert_eq!(
-        site.number(
-            "select max((select count(*) from starts b where b.rowid >= a.rowid and b.at < a.allowed + 0.5)) from starts a"
-        ),
-        4
-    );
-    assert_eq!(site.column("select count(*) || ' ' || max(id) from starts"), ["18 18"]);
+    assert!(site.number("select min(b.at_ms - a.at_ms) from allowed a join allowed b on b.rowid = a.rowid + 4") >= 500);
+    assert_eq!(site.number("select count(*) from runs r join allowed a on a.rowid = r.rowid and r.at_ms + 1 >= a.at_ms"), 18);
+    assert_eq!(site.column("select count(*) || ' ' || max(id) from runs"), ["18 18"]);
 }
 
 mod on_servers {

@@ -119,7 +119,7 @@ fn a_handler_that_cannot_start_does_not_burn_the_backlog() {
         let site = Site::new("sqlite");
         site.job("Job", &format!("serve = {handler}\n[args]\nn = 'int'")).dispatch_many("Job", 20);
         site.job("Other", "run = 'echo other'").dispatch("Other");
-        site.run("queue:work --drain").exits(2).says(&["jobs/Job.toml", "stay on the queue", "other"]);
+        site.run("queue:work --drain").exits(1).says(&["jobs/Job.toml", "stay on the queue", "other"]);
         assert_eq!(
             (site.errors().len(), site.number("select count(*) from jobs where attempts = 0")),
             (most_failed, 20 - most_failed as i64),

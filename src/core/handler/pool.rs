@@ -103,7 +103,7 @@ impl Pool {
             }
             // A program that the job's own values name is the job's fault.
             _ if command.is_none_or(|it| error.is::<NoProgram>() && !it.is_program_from_values()) => {
-                Some(News::Broken(kind, format!("cannot start: {why}")))
+                Some(News::Broken(kind, format!("cannot start: {}", why.trim_start_matches("cannot start "))))
             }
             _ => None,
         };
