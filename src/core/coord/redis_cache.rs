@@ -55,6 +55,7 @@ impl Cache for RedisCache {
         // In a dispatch it lapses if we die, and gets its full life in the script that publishes its job.
         let (staging, key) = (self.staging.as_ref().filter(|staging| staging.is_open()), self.stored(key));
         let at_first = staging.map_or(lifetime.max(1), |staging| staging.lease);
+        staging.map(|staging| staging.renew_locks()).transpose()?;
         let holder: Option<String> = self.locks.run(&scripts::LOCK, &Args::of((&key, owner, at_first)))?;
         staging.filter(|_| holder.is_none()).map(|staging| staging.keep_lock(&key, owner, lifetime)).transpose()?;
         Ok(holder)

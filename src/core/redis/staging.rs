@@ -75,6 +75,12 @@ impl Staging {
         let mut list = self.list()?;
         list.unsent.add((key, -lifetime.max(1), owner));
         list.entries += 1;
+        Ok(())
+    }
+
+    /// Keeps those locks from lapsing meanwhile, if it is called often enough.
+    pub fn renew_locks(&self) -> Result<()> {
+        let mut list = self.list()?;
         if list.locks_renewed.get_or_insert_with(Instant::now).elapsed().as_secs() as Seconds >= self.lease / 3 {
             list.locks_renewed = Some(Instant::now());
             list.stage(&self.client)?;

@@ -115,6 +115,9 @@ impl Scanner {
     }
 
     pub fn offer(&mut self, jobs: &Jobs, roster: &SqlRoster, want: &Want) -> Result<(Vec<Job>, Outlook)> {
+        if want.queues.is_empty() {
+            return Ok(Default::default());
+        }
         let (mut frontiers, now_ms, offered) = (std::mem::take(&mut self.frontiers), jobs.db.now_ms(), Vec::new());
         let mut scan = Scan {
             scanner: self,

@@ -196,10 +196,10 @@ end
 
 function steps.offer()
   local room, is_patient = take_number(), take() == '1'
+  local is_full = false
   for queue in remaining() do
-    local outlook = drain(queue, room, is_patient)
-    if not outlook then break end
-    outlooks[#outlooks + 1] = outlook
+    local outlook = not is_full and drain(queue, room, is_patient)
+    if outlook then outlooks[#outlooks + 1] = outlook else is_full = true end
   end
   if #offers > 0 then call('expire', offered, 60) end
 end
