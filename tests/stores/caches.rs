@@ -2,10 +2,10 @@
 
 use crate::support::*;
 use ::redis::Commands;
+use claimtag::core::coord::cache::{FOREVER, Flag};
 use claimtag::core::db::Access;
 use claimtag::core::payload::Lock;
-use claimtag::core::queue::Store;
-use claimtag::core::queue::cache::{FOREVER, Flag};
+use claimtag::core::store::Store;
 
 on_stores!(flags_and_locks_are_kept, locks_can_be_listed);
 
@@ -35,11 +35,11 @@ fn flags_and_locks_are_kept(site: &Site) {
 }
 
 fn locks_can_be_listed(site: &Site) {
-    let (locks, mut found) = (site.open().locks, Vec::new());
+    let locks = site.open().locks;
     for key in [r"unique:App\Job[1]", "overlap:1"] {
         locks.lock(key, "me", 60).unwrap();
     }
-    locks.each_lock(r"unique:App\", &mut |lock| found.push((lock.key, lock.owner))).unwrap();
+    let found = Vec::from_iter(locks.locks(r"unique:App\").unwrap().into_iter().map(|lock| (lock.key, lock.owner)));
     assert_eq!(found, [(r"unique:App\Job[1]".into(), Some("me".into()))]);
 }
 
@@ -57,7 +57,7 @@ fn an_apps_file_cache_has_laravels_format() {
     let site = app("CACHE_STORE=file");
     let folder = site.folder.path().join("storage/framework/cache/data");
     let reader = Store::open(&site.project(), None, Access::Read).unwrap();
-    assert!(reader.locks.holder("job").unwrap().is_none() && !folder.exists() && !reader.locks_are_atomic);
+    assert!(reader.locks.holder("job").unwrap().is_none() && !folder.exists() && reader.committer.are_locks_apart);
     flags_and_locks_are_kept(&site);
     site.open().locks.lock("job", "me", FOREVER).unwrap();
     let read = |key: &str| {
@@ -72,7 +72,7 @@ fn an_unreachable_kind_of_cache_gives_way_to_our_tables() {
     let site = app("CACHE_STORE=memcached");
     let store = site.open();
     store.locks.lock("job", "me", 60).unwrap();
-    assert_eq!(store.books.db().number("select count(*) from claimtag_cache_locks", &[]).unwrap(), Some(1));
+    assert_eq!(store.ledger.db().number("select count(*) from claimtag_cache_locks", &[]).unwrap(), Some(1));
 }
 
 #[test]

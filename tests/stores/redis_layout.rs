@@ -4,7 +4,8 @@ use crate::support::*;
 use crate::worker::Worker;
 use ::redis::Commands;
 use claimtag::core::db::{Access, is_transient};
-use claimtag::core::queue::{End, Store, Unconfirmed};
+use claimtag::core::rules::End;
+use claimtag::core::store::Store;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -17,7 +18,7 @@ on_stores!([redis]:
     an_expired_reservation_comes_back_as_a_crash,
     a_push_wakes_a_watcher_which_keeps_no_entry,
     the_last_worker_hands_gated_jobs_back,
-    a_lost_answer_is_confirmed,
+    an_end_whose_answer_is_lost_can_be_repeated,
     every_form_of_url_connects,
     a_lock_gets_its_full_life_only_with_its_job,
 );
@@ -27,47 +28,48 @@ fn members(site: &Site, suffix: &str) -> Vec<String> {
 }
 
 fn a_reservation_changes_only_the_attempts(site: &Site) {
-    let store = site.open();
     for payload in [
         r#"{"uuid":"a","data":{"attempts":7,"n":12345678901234567890,"e":[]},"id":"abc","attempts":#,"delay":null}"#,
         r#"{"uuid":"b","s":"\"attempts\":5,\\","attempts":#,"data":{"x":1,"id":"q","attempts":9},"id":"def"}"#,
     ] {
         let () = site.redis().rpush(key(site, ""), payload.replace('#', "0")).unwrap();
-        let mut worker = Worker::new(&store, false);
+        let mut worker = site.worker();
         let job = worker.take(1).remove(0);
         assert_eq!(members(site, ":reserved"), [payload.replace('#', "1")]);
-        worker.settle(&[ending(&job, End::Requeue { delay: 60, attempts: 1, keep_created_at: false })]);
+        worker.end(&[ending(&job, End::Requeue { delay: 60, attempts: 1, keep_created_at: false })]);
         assert!(members(site, ":delayed").contains(&payload.replace('#', "1")));
     }
 }
 
 fn odd_payloads_are_neither_lost_nor_in_the_way(site: &Site) {
     let store = site.open();
-    let odd = ["junk", "junk", "{}", "{}", r#"{"attempts":"x"}"#, r#"{"a":"#, "[1]", ""];
+    let mut odd = ["junk", "junk", "{}", "{}", r#"{"attempts":"x"}"#, r#"{"a":"#, "[1]", ""];
     let () = site.redis().rpush(key(site, ""), &odd).unwrap();
-    let (mut worker, mut seen) = (Worker::new(&store, false), Vec::new());
+    let (mut worker, mut seen) = (site.worker(), Vec::new());
     while let jobs @ [_, ..] = &worker.take(9)[..] {
-        seen.extend(jobs.iter().map(|job| String::from_utf8(job.payload.clone()).unwrap()));
-        assert!(worker.settle(&removing(jobs)).is_empty());
+        seen.extend(jobs.iter().map(|job| String::from_utf8(job.payload.to_vec()).unwrap()));
+        assert!(worker.end(&removing(jobs)).is_empty());
     }
+    seen.sort();
+    odd.sort();
     assert_eq!(seen, odd);
     assert!(all(&store).is_empty());
 }
 
 fn an_expired_reservation_comes_back_as_a_crash(site: &Site) {
-    let store = site.with_jobs(&["ours"]);
-    Worker::new(&store, false).take(1);
+    site.with_jobs(&["ours"]);
+    site.worker().take(1);
     for copy in [&members(site, ":reserved")[0], r#"{"uuid":"artisans","id":"abc","attempts":1}"#] {
         let () = site.redis().zadd(key(site, ":reserved"), copy, 1000).unwrap();
     }
-    let jobs = Worker::new(&store, false).take(5);
+    let jobs = site.worker().take(5);
     assert_eq!((names(&jobs), jobs[0].attempts, jobs[0].reserved_at), (vec!["artisans".into()], 2, Some(910)));
 }
 
 fn a_push_wakes_a_watcher_which_keeps_no_entry(site: &Site) {
     let store = site.open();
-    let mut worker = Worker::new(&store, false);
-    let watch = worker.consumer.watch().unwrap();
+    let mut worker = site.worker();
+    let watch = worker.store.broker.watch().unwrap();
     assert!(worker.take(1).is_empty());
     push(&store, [new_job(&store, "default", "a", 0)]);
     let patience = Timespec { tv_sec: 30, tv_nsec: 0 };
@@ -78,9 +80,9 @@ fn a_push_wakes_a_watcher_which_keeps_no_entry(site: &Site) {
 fn the_last_worker_hands_gated_jobs_back(site: &Site) {
     let store = site.with_jobs(&["gated1", "gated2"]);
     let listed = || site.redis().lrange::<_, Vec<String>>(key(site, ""), 0, -1).unwrap();
-    let (before, mut worker) = (listed(), Worker::new(&store, false));
+    let (before, mut worker) = (listed(), site.worker());
     assert!(worker.take(1).is_empty() && listed().is_empty());
-    worker.consumer.retire().unwrap();
+    store.roster.retire(&worker.record).unwrap();
     assert_eq!(listed(), before);
 }
 
@@ -105,22 +107,17 @@ fn relay(server_port: u16, cut: Arc<AtomicBool>) -> u16 {
     port
 }
 
-fn a_lost_answer_is_confirmed(site: &Site) {
+fn an_end_whose_answer_is_lost_can_be_repeated(site: &Site) {
     let (cut, mut url) = (Arc::new(AtomicBool::new(false)), url::Url::parse(&site.url).unwrap());
     url.set_port(Some(relay(url.port().unwrap(), cut.clone()))).unwrap();
     site.keep_queue_at(url.as_str());
-    // With room for one, the turn is a swap.
-    for room in [1, 2] {
-        let store = site.with_jobs(&["a", "b"]);
-        let mut worker = Worker::new(&store, false);
-        let ends = removing(&worker.take(1));
-        cut.store(true, SeqCst);
-        assert!(worker.turn(&ends, room).unwrap_err().is::<Unconfirmed>());
-        assert!(worker.consumer.confirm().unwrap().unwrap().lost.is_empty());
-        let jobs = worker.take(5);
-        assert_eq!((names(&jobs), jobs[0].attempts, all(&store).len()), (vec!["b".into()], 1, 1));
-        worker.settle(&removing(&jobs));
-    }
+    let store = site.with_jobs(&["a"]);
+    let mut worker = Worker::new(store.clone());
+    let ends = [ending(&worker.take(1)[0], End::Replace(new_job(&store, "default", "link", 0)))];
+    cut.store(true, SeqCst);
+    assert!(is_transient(&worker.try_end(&ends).unwrap_err()));
+    assert_eq!(worker.end(&ends).len(), 1, "the first call ended it");
+    assert_eq!(names(&all(&store)), ["link"]);
 }
 
 fn every_form_of_url_connects(site: &Site) {
@@ -155,18 +152,18 @@ fn a_lock_gets_its_full_life_only_with_its_job(site: &Site) {
         let key = format!("{}_laravel-cache-{key}", site.name);
         ::redis::cmd("TTL").arg(key).query::<i64>(&mut site.redis()).unwrap()
     };
-    let mut dispatch = || {
-        store.queue.lock_for_push("first", "a", 3600)?;
+    let dispatch = || {
+        store.locks.lock("first", "a", 3600)?;
         // Nothing but duplicates, for longer than the lease of four seconds.
         for _ in 0..10 {
             std::thread::sleep(std::time::Duration::from_millis(500));
-            assert_eq!(store.queue.lock_for_push("first", "b", 3600)?.as_deref(), Some("a"));
+            assert_eq!(store.locks.lock("first", "b", 3600)?.as_deref(), Some("a"));
         }
-        store.queue.lock_for_push("next", "b", 3600)?;
+        store.locks.lock("next", "b", 3600)?;
         assert!((1..=4).contains(&life("first")), "{}", life("first"));
-        store.queue.push(&[new_job(&store, "default", "a", 0)])
+        store.broker.push(&[new_job(&store, "default", "a", 0)], None)
     };
-    store.queue.atomically(&mut dispatch).unwrap();
+    atomically(&store, dispatch).unwrap();
     assert!(life("first") > 3000 && life("next") > 3000);
     assert_eq!(names(&all(&store)), ["a"]);
 }

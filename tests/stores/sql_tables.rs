@@ -1,9 +1,9 @@
 //! The tables that we create, and those that others did.
 
 use crate::support::*;
-use crate::worker::Worker;
 use claimtag::core::db::{Access, Db};
-use claimtag::core::queue::{End, NewJob, Store};
+use claimtag::core::rules::NewJob;
+use claimtag::core::store::Store;
 
 on_stores!([sqlite, postgres, mysql]: our_tables_are_laravels, reading_creates_nothing, an_older_table_blocks_nothing);
 
@@ -74,19 +74,19 @@ fn our_tables_are_laravels(site: &Site) {
 fn reading_creates_nothing(site: &Site) {
     let db = database(site);
     let store = Store::open(&site.project(), None, Access::Read).unwrap();
-    assert!(all(&store).is_empty() && store.queue.workers().unwrap().is_empty());
-    assert!(store.books.batches.find("none").unwrap().is_none() && store.locks.holder("none").unwrap().is_none());
+    assert!(all(&store).is_empty() && store.roster.workers().unwrap().is_empty());
+    assert!(store.ledger.batches.find("none").unwrap().is_none() && store.locks.holder("none").unwrap().is_none());
     assert!(db.table_names().unwrap().is_empty());
 }
 
 fn an_older_table_blocks_nothing(site: &Site) {
     migrate(site, |sql| sql.replace("bigserial", "serial").replace("smallint unsigned", "tinyint unsigned"));
-    let store = site.open();
-    let attempts = if site.kind == "mysql" { 255 } else { 32_767 };
-    push(&store, [NewJob { attempts, ..new_job(&store, "default", "worn", 0) }, new_job(&store, "default", "a", 0)]);
-    let is_narrow = site.kind != "sqlite";
-    assert_eq!(names(&Worker::new(&store, false).take(5)), ["worn", "a"][usize::from(is_narrow)..]);
-    assert_eq!(store.books.failed.find("worn").unwrap().is_some(), is_narrow);
+    site.job("Say", "run = 'echo $ARG_WORD'\ntries = 0\n[args]\nword = 'string'").dispatch("Say word=worn");
+    site.sql(&format!("update jobs set attempts = {}", if site.kind == "mysql" { 255 } else { 32_767 }));
+    site.dispatch("Say word=new");
+    let is_narrow = usize::from(site.kind != "sqlite");
+    assert_eq!(site.run("queue:work --drain").output(), ["worn", "new"][is_narrow..]);
+    assert_eq!((site.errors().len(), site.waiting().len()), (is_narrow, 0));
 }
 
 fn nothing_is_cut_to_fit_a_column(site: &Site) {
@@ -97,9 +97,9 @@ fn nothing_is_cut_to_fit_a_column(site: &Site) {
     assert!(lock(200).unwrap_err().contains("widen its `key` column"));
 
     let payload = format!(r#"{{"uuid":"large","data":"{}"}}"#, "x".repeat(70_000));
-    push(&store, [NewJob::new("default", payload, store.queue.now(), 0)]);
-    let error = store.queue.settle(&[ending(&all(&store)[0], End::Fail("boom".into()))]).unwrap_err();
-    assert!(error.to_string().contains("longtext"), "{error}");
+    push(&store, [NewJob::new("default", payload, store.broker.now(), 0)]);
+    let error = store.committer.end_waiting(&[failing(&all(&store)[0])]).unwrap_err();
+    assert!(error.to_string().contains("too long for column 'payload'"), "{error}");
     assert_eq!((all(&store).len(), site.errors().len()), (1, 0));
 }
 
@@ -108,8 +108,8 @@ fn a_turn_does_not_wait_for_a_row_that_it_has_no_business_with(site: &Site) {
     let app = database(site);
     app.begin(Access::Write).unwrap();
     assert_eq!(app.number("select id from jobs where id = 7 for update", &[]).unwrap(), Some(7));
-    let mut worker = Worker::new(&store, false);
+    let mut worker = site.worker();
     let jobs = worker.take(6);
-    assert!(worker.settle(&removing(&jobs)).is_empty());
+    assert!(worker.end(&removing(&jobs)).is_empty());
     assert_eq!(names(&all(&store)), ["locked"]);
 }

@@ -1,14 +1,52 @@
 //! Reaching a site's store through the library.
 
 pub(crate) use crate::site::{Site, on_stores, variable};
+use crate::worker::Worker;
+use anyhow::Result;
+use claimtag::core::broker::{MemoryBroker, Search};
+use claimtag::core::clock;
 use claimtag::core::db::Access;
-use claimtag::core::queue::{End, Job, NewJob, Search, Settlement, Store};
+use claimtag::core::rules::{Attempt, Decision, Effect, End, Ending, Job, NewJob};
+use claimtag::core::store::Store;
+use claimtag::core::transaction::within;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+/// Like `on_stores`, with the broker in memory too.
+macro_rules! on_brokers {
+    ($($test:ident),+ $(,)?) => {
+        on_stores!($($test),+);
+        mod memory {
+            use crate::site::Site;
+            $(#[test] fn $test() { super::$test(&Site { kind: "memory", ..Site::new("sqlite") }) })+
+        }
+    };
+}
+pub(crate) use on_brokers;
+
+thread_local! {
+    /// Each test has a thread of its own.
+    static MEMORY: MemoryBroker = MemoryBroker::new(90, clock::now_ms);
+}
 
 impl Site {
     /// With connections of its own, like another process.
     pub fn open(&self) -> Store {
-        Store::open(&self.project(), None, Access::Create).unwrap()
+        match self.kind {
+            "memory" => MEMORY.with(|broker| Store::in_memory(&self.project(), broker, None)).unwrap(),
+            _ => Store::open(&self.project(), None, Access::Create).unwrap(),
+        }
+    }
+
+    pub fn worker(&self) -> Worker {
+        Worker::new(self.open())
+    }
+
+    /// As under `--drain`.
+    pub fn patient_worker(&self) -> Worker {
+        let mut worker = self.worker();
+        worker.is_patient = true;
+        worker
     }
 
     pub fn with_jobs(&self, names: &[&str]) -> Store {
@@ -32,12 +70,15 @@ pub fn key(site: &Site, suffix: &str) -> String {
 }
 
 pub fn new_job(store: &Store, queue: &str, name: &str, delay: i64) -> NewJob {
-    NewJob::new(queue, format!(r#"{{"uuid":"{name}","data":[]}}"#), store.queue.now(), delay)
+    NewJob::new(queue, format!(r#"{{"uuid":"{name}","data":[]}}"#), store.broker.now(), delay)
+}
+
+pub fn atomically<T>(store: &Store, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    within(&*store.committer.transactions, work)
 }
 
 pub fn push(store: &Store, jobs: impl IntoIterator<Item = NewJob>) {
-    let jobs: Vec<_> = jobs.into_iter().collect();
-    store.queue.atomically(&mut || store.queue.push(&jobs)).unwrap();
+    atomically(store, || store.broker.push(&Vec::from_iter(jobs), None)).unwrap();
 }
 
 /// `start-1`, `start-2` and so on.
@@ -53,25 +94,40 @@ pub fn names(jobs: &[Job]) -> Vec<String> {
     jobs.iter().map(name).collect()
 }
 
-pub fn find(store: &Store, search: &Search) -> Vec<Job> {
+pub fn find(store: &Store, search: Search) -> Vec<Job> {
     let mut jobs = Vec::new();
-    let mut keep = |job| {
+    let keep = |job| {
         jobs.push(job);
         Ok(true)
     };
-    store.queue.each(search, &mut keep).unwrap();
+    store.broker.each(search, keep).unwrap();
     jobs
 }
 
 pub fn all(store: &Store) -> Vec<Job> {
-    find(store, &Search::default())
+    find(store, Search::default())
 }
 
-pub fn ending(job: &Job, end: End) -> Settlement {
-    Settlement { job: job.clone(), uuid: name(job).into(), end, unlock: Vec::new(), next: None, batch: None }
+pub fn ending(job: &Job, end: End) -> Ending {
+    let attempt = Arc::new(Attempt { job: job.clone(), uuid: name(job).into(), ..Attempt::default() });
+    Ending { attempt, decision: Decision::Done, end, effects: Vec::new() }
 }
 
-pub fn removing(jobs: &[Job]) -> Vec<Settlement> {
+pub fn failing(job: &Job) -> Ending {
+    let (decision, effects) = (Decision::Fail("boom".into()), vec![Effect::RecordFailure("boom".into())]);
+    Ending { decision, effects, ..ending(job, End::Remove) }
+}
+
+pub fn lost_ids(endings: &[Ending], lost: Vec<bool>) -> Vec<i64> {
+    endings.iter().zip(lost).filter(|(_, is_lost)| *is_lost).map(|(ending, _)| ending.attempt.job.id).collect()
+}
+
+/// As a command does. Returns the ids of the jobs that were lost.
+pub fn end_waiting(store: &Store, endings: &[Ending]) -> Vec<i64> {
+    lost_ids(endings, store.committer.end_waiting(endings).unwrap().0)
+}
+
+pub fn removing(jobs: &[Job]) -> Vec<Ending> {
     jobs.iter().map(|job| ending(job, End::Remove)).collect()
 }
 

@@ -1,112 +1,107 @@
-//! A worker that decides by a job's name: `alien…` has no handler, `gated…` waits for a gate, `instant…` ends in place.
+//! A worker that decides by a job's name: `alien…` has no handler, and `gated…` waits for a gate.
 
-use crate::support::{ending, name};
-use anyhow::{Result, ensure};
-use claimtag::core::queue::{
-    Answer, Consumer, End, Hold, Intake, Job, Outlook, Settled, Settlement, Store, WorkerRecord,
-};
+use crate::support::name;
+use anyhow::Result;
+use claimtag::core::broker::{Change, Hold, Holder, Outlook, Want};
+use claimtag::core::payload::Name;
+use claimtag::core::rules::{Ending, Job, WorkerRecord};
+use claimtag::core::store::Store;
+use claimtag::core::transaction::within;
+use std::mem;
 
-#[derive(Default)]
-pub struct Desk {
-    room: usize,
-    pub taken: Vec<Job>,
-    finished: Vec<Settlement>,
-    pub is_gate_open: bool,
-    pub is_broken: bool,
-    pub takes_unlocked: bool,
-    /// How often it has turned a job down.
-    pub holds: usize,
-    /// The jobs that it was told would probably come next.
-    pub foreseen: Vec<String>,
-}
-
-pub fn gate() -> Hold {
-    Hold::Gate { name: "api".into(), until: i64::MAX / 2 }
-}
-
-impl Intake for Desk {
-    fn room(&self) -> usize {
-        self.room - self.taken.len()
-    }
-
-    fn prepare(&mut self, job: Job) {
-        self.foreseen.push(name(&job));
-    }
-
-    fn needs_lock(&self) -> bool {
-        !self.takes_unlocked
-    }
-
-    fn objection(&mut self, job: &Job) -> Result<Option<Hold>> {
-        let name = name(job);
-        let hold = name.starts_with("alien").then_some(Hold::NoHandler);
-        let hold = hold.or((name.starts_with("gated") && !self.is_gate_open).then(gate));
-        self.holds += usize::from(hold.is_some());
-        Ok(hold)
-    }
-
-    fn offer(&mut self, job: Job) -> Result<Answer> {
-        ensure!(!self.is_broken, "the desk is broken");
-        if self.room() == 0 {
-            return Ok(Answer::Full);
-        }
-        if let Some(hold) = self.objection(&job)? {
-            return Ok(Answer::Held(hold));
-        }
-        if job.is_spent || name(&job).starts_with("instant") {
-            self.finished.push(ending(&job, End::Fail("at once".into())));
-            return Ok(Answer::Finished);
-        }
-        self.taken.push(Job { attempts: job.attempts + 1, ..job });
-        Ok(Answer::Reserve)
-    }
-
-    fn finished(&self) -> &[Settlement] {
-        &self.finished
-    }
-
-    fn start_over(&mut self) {}
-}
+pub const GATE: &str = "api";
 
 pub struct Worker {
-    pub id: String,
-    pub consumer: Box<dyn Consumer>,
-    pub desk: Desk,
-    pub queues: Vec<claimtag::core::payload::Name>,
+    pub store: Store,
+    pub record: WorkerRecord,
+    pub queues: Vec<Name>,
+    pub is_patient: bool,
+    pub is_gate_open: bool,
+    /// These two are for its next look.
+    pub is_afresh: bool,
+    pub opened: Vec<Name>,
+    /// How often it has passed a job over.
+    pub passes: usize,
+    pub outlook: Outlook,
 }
 
 impl Worker {
-    pub fn new(store: &Store, patient: bool) -> Self {
+    /// No two workers may share a store.
+    pub fn new(store: Store) -> Self {
         let id = format!("{:x}", fastrand::u64(..));
-        let consumer =
-            store.queue.consumer(WorkerRecord { id: id.clone(), ..WorkerRecord::default() }, patient).unwrap();
-        Self { id, consumer, desk: Desk::default(), queues: vec!["default".into()] }
+        Self {
+            store,
+            record: WorkerRecord { id, queues: "default".into(), ..WorkerRecord::default() },
+            queues: vec!["default".into()],
+            is_patient: false,
+            is_gate_open: false,
+            is_afresh: false,
+            opened: Vec::new(),
+            passes: 0,
+            outlook: Outlook::default(),
+        }
     }
 
-    pub fn turn(&mut self, settlements: &[Settlement], room: usize) -> Result<Settled> {
-        (self.desk.room, self.desk.taken, self.desk.finished) = (room, Vec::new(), Vec::new());
-        self.consumer.turn(settlements, &self.queues, &mut self.desk)
+    /// Asks for an offer, and leaves it unanswered.
+    pub fn look(&mut self, count: usize) -> Result<Vec<Job>> {
+        let (is_afresh, opened) = (mem::take(&mut self.is_afresh), mem::take(&mut self.opened));
+        let want = Want { count, queues: &self.queues, is_afresh, opened: &opened, is_patient: self.is_patient };
+        let exchanged = self.store.broker.exchange(Holder::Worker(&self.record), &[], &want)?;
+        self.outlook = exchanged.outlook;
+        Ok(exchanged.offered)
     }
 
     /// Returns the ids of the jobs that were lost.
-    pub fn settle(&mut self, settlements: &[Settlement]) -> Vec<i64> {
-        self.turn(settlements, 0).unwrap().lost
+    pub fn change(&self, changes: &[Change]) -> Result<Vec<i64>> {
+        let lost = self.store.broker.exchange(Holder::Worker(&self.record), changes, &Want::default())?.lost;
+        Ok(changes.iter().zip(lost).filter(|(_, is_lost)| *is_lost).map(|(change, _)| change.job().id).collect())
+    }
+
+    fn answer<'j>(&self, job: &'j Job) -> Change<'j> {
+        match name(job) {
+            name if name.starts_with("alien") => Change::Pass(job, Hold::NoHandler),
+            name if name.starts_with("gated") && !self.is_gate_open => {
+                Change::Pass(job, Hold::Gate { name: GATE.into(), until: i64::MAX / 2 })
+            }
+            _ => Change::Take(job),
+        }
+    }
+
+    /// Answers one offer, and returns what it took, unless nothing was offered.
+    pub fn turn(&mut self, room: usize) -> Result<Option<Vec<Job>>> {
+        within(&*self.store.committer.transactions.clone(), || {
+            let offered = self.look(room)?;
+            let changes: Vec<_> = offered.iter().map(|job| self.answer(job)).collect();
+            let lost = self.change(&changes)?;
+            let (takes, passes): (Vec<_>, Vec<_>) = changes.iter().partition(|it| matches!(it, Change::Take(_)));
+            self.passes += passes.len();
+            let taken = takes.iter().map(|change| change.job().clone()).filter(|job| !lost.contains(&job.id));
+            Ok((!offered.is_empty()).then(|| taken.collect()))
+        })
     }
 
     /// Turns until it has so many jobs or no more are ready.
     pub fn take(&mut self, room: usize) -> Vec<Job> {
         let mut jobs = Vec::new();
-        for _ in 0..1000 {
-            self.turn(&[], room - jobs.len()).unwrap();
-            jobs.append(&mut self.desk.taken);
-            if jobs.len() == room || !self.outlook().has_more {
+        self.look(1).unwrap();
+        for _ in 0..300 {
+            jobs.extend(self.turn(room - jobs.len()).unwrap().into_iter().flatten());
+            if jobs.len() == room || !self.outlook.has_more {
                 return jobs;
             }
         }
-        panic!("the consumer spins");
+        panic!("the broker offers jobs without end");
     }
 
-    pub fn outlook(&self) -> Outlook {
-        self.consumer.outlook(&self.queues)
+    /// Returns the ids of the jobs that were lost.
+    pub fn try_end(&self, endings: &[Ending]) -> Result<Vec<i64>> {
+        let (committer, holder) = (&self.store.committer, Holder::Worker(&self.record));
+        let ended = within(&*committer.transactions, || committer.end(holder, endings, &Want::default()))?;
+        committer.finish(ended.recorded);
+        Ok(crate::support::lost_ids(endings, ended.exchanged.lost))
+    }
+
+    pub fn end(&self, endings: &[Ending]) -> Vec<i64> {
+        self.try_end(endings).unwrap()
     }
 }
