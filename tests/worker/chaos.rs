@@ -8,7 +8,9 @@ use claimtag::core::db::Access;
 use claimtag::core::store::Store;
 use rustix::process::Signal;
 use std::collections::{HashMap, HashSet};
+use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 on_stores!(nothing_is_lost_or_run_twice_at_once);
 
@@ -18,8 +20,8 @@ const RETRY_AFTER: f32 = 2.0;
 const GROUP: usize = 20;
 
 /// Each logs `start` and `end` with its uuid and process id. `end` is logged only by a handler that ran to its end,
-/// so one between another's `start` and `end` was running beside it.
-const RUN: &str = r#"run = 'echo "start $JOB_UUID $$ $ARG_N" >> log; [ $((ARG_N % 50)) != 0 ] || sleep 0.3; echo "end $JOB_UUID $$ $ARG_N" >> log'"#;
+/// so one between another's `start` and `end` was running beside it. A few outlast any reservation that is not renewed.
+const RUN: &str = r#"run = 'echo "start $JOB_UUID $$ $ARG_N" >> log; [ $((ARG_N % 50)) != 0 ] || sleep 0.3; [ $((ARG_N % 600)) != 25 ] || sleep 7; echo "end $JOB_UUID $$ $ARG_N" >> log'"#;
 const SERVE: &str = r#"serve = '''while read -r job; do
   uuid=${job#*uuid\":\"}; uuid=${uuid%%\"*}; n=${job#*\"n\":}; n=${n%%\}*}
   echo "start $uuid $$ $n" >> log; echo "end $uuid $$ $n" >> log
@@ -63,7 +65,7 @@ fn nothing_is_lost_or_run_twice_at_once(site: &Site) {
     // Each is given less to do than `finish` has patience for.
     while !site.waiting().is_empty() {
         let drains = [(); 2].map(|()| site.start("queue:work --drain -q -j2 --max-time 60"));
-        drains.into_iter().map(Daemon::finish).for_each(|ran| assert!(ran.code < 2, "{}", ran.stderr));
+        drains.into_iter().map(Daemon::finish).for_each(|ran| assert!(matches!(ran.code, 0 | 1), "{}", ran.stderr));
     }
     check(site, &accepted, jobs);
 }
@@ -91,12 +93,13 @@ fn dispatch(site: &Site, groups: impl Iterator<Item = usize>, seed: u64, gap: f3
         let dispatcher = site
             .write(&format!("in/{group}.csv"), format!("n\n{lines}"))
             .start(&format!("dispatch {} --from in/{group}.csv", KINDS[group % KINDS.len()]));
-        if random.u8(..8) == 0 {
+        let is_killed = random.u8(..8) == 0;
+        if is_killed {
             pause(random.f32() * 0.03);
             dispatcher.signal(Signal::KILL);
         }
         let ran = dispatcher.finish();
-        assert!(ran.code <= 0, "{}", ran.stderr);
+        assert!(ran.code == 0 || is_killed && ran.code == -1, "{}", ran.stderr);
         pause(gap);
         ran.code == 0
     };
@@ -107,22 +110,31 @@ fn torment(site: &Site, kills: usize, seed: u64, is_dispatching: &AtomicBool) {
     let mut random = fastrand::Rng::with_seed(!seed);
     let start = || site.start("queue:work -q -j2");
     let mut workers = [(); WORKERS].map(|()| start());
-    let mut count = 0;
+    let (mut count, began) = (0, Instant::now());
     while count < kills || is_dispatching.load(SeqCst) {
         pause(random.f32() * 0.2);
-        let worker = &mut workers[random.usize(..WORKERS)];
-        if let Some(status) = worker.child.try_wait().unwrap() {
-            panic!("a worker stopped by itself, with {status}: {}", worker.stderr());
-        }
+        workers.iter_mut().for_each(assert_alive);
+        // Each in turn is spared for long enough to finish the slowest job.
+        let spared = began.elapsed().as_secs() as usize / 15;
+        let worker = &mut workers[(spared + random.usize(1..WORKERS)) % WORKERS];
         if random.u8(..8) == 0 {
             worker.signal(Signal::STOP);
             // Sometimes for long enough to lose its jobs.
             pause(if random.u8(..4) == 0 { RETRY_AFTER + 2.5 } else { random.f32() * 0.3 });
             worker.signal(Signal::CONT);
         } else {
-            *worker = start();
+            let mut killed = std::mem::replace(worker, start());
+            killed.signal(Signal::KILL);
+            assert_eq!(killed.child.wait().unwrap().signal(), Some(libc::SIGKILL), "{}", killed.stderr());
             count += 1;
         }
+    }
+    workers.iter_mut().for_each(assert_alive);
+}
+
+fn assert_alive(worker: &mut Daemon) {
+    if let Some(status) = worker.child.try_wait().unwrap() {
+        panic!("a worker stopped by itself, with {status}: {}", worker.stderr());
     }
 }
 
@@ -191,6 +203,9 @@ fn check(site: &Site, accepted: &[usize], jobs: usize) {
     pause(if site.kind == "redis" { RETRY_AFTER + 3.0 } else { 0.0 });
     let store = Store::open(&site.project(), None, Access::Read).unwrap();
     assert_eq!(store.locks.locks("").unwrap(), [], "locks were left behind");
+    if matches!(site.kind, "sqlite" | "redis") {
+        assert_eq!(site.column("pragma integrity_check"), ["ok"]);
+    }
     let repeats = starts.values().filter(|count| **count > 1).count();
     println!(
         "{}: {} jobs accepted, {} of one try crashed, {repeats} repeated",

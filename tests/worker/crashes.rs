@@ -211,3 +211,35 @@ fn a_dispatch_asks_sqlite_for_a_commit_that_survives_a_power_cut_with_any_journa
     assert_eq!(site.number("select synchronous from levels"), EXTRA);
     assert_eq!(site.number("select fullfsync from levels"), i64::from(cfg!(target_os = "macos")));
 }
+
+mod recovery {
+    use super::*;
+
+    crate::site::on_stores!(a_failed_command_outlives_its_worker, an_attempt_that_crashed_is_in_the_history);
+
+    fn a_failed_command_outlives_its_worker(site: &Site) {
+        let failed = "failed = 'echo \"$JOB_UUID $ARG_N $JOB_ERROR\" >> log; until [ -e go ]; do sleep 0.02; done'";
+        let uuid = site.job("Job", &format!("run = 'exit 3'\n{failed}\n[args]\nn = 'int'")).dispatch("Job n=7");
+        let worker = site.start("queue:work");
+        site.logs(1);
+        worker.signal(Signal::KILL);
+        worker.finish();
+        let _next = site.go().start("queue:work");
+        site.logs(2);
+        assert!(site.log().iter().all(|line| line.starts_with(&format!("{uuid} 7 ")) && line.contains("status 3")));
+        wait_until("nothing is owed", || site.number("select count(*) from claimtag_outbox") == 0);
+        assert_eq!((site.log().len(), site.errors().len()), (2, 1));
+    }
+
+    fn an_attempt_that_crashed_is_in_the_history(site: &Site) {
+        site.job("Job", &format!("{HELD}tries = 2")).dispatch("Job");
+        let worker = site.start("queue:work");
+        site.logs(1);
+        worker.signal(Signal::KILL);
+        worker.finish();
+        site.go().ok("queue:work --drain");
+        let history = site.ok("queue:history --json").json();
+        let attempts = history.as_array().unwrap().iter().map(|it| format!("{} {}", it["attempt"], it["outcome"]));
+        assert_eq!(Vec::from_iter(attempts), ["2 \"done\"", "1 \"crashed\""]);
+    }
+}

@@ -121,7 +121,10 @@ fn no_window_holds_more_starts_than_the_limit_and_the_backlog_is_not_rewritten()
     let workers = [site.start("queue:work --drain"), site.start("queue:work --drain")];
     workers.into_iter().for_each(|worker| drop(worker.finish().exits(0)));
     assert!(site.number("select min(b.at_ms - a.at_ms) from allowed a join allowed b on b.rowid = a.rowid + 4") >= 500);
-    assert_eq!(site.number("select count(*) from runs r join allowed a on a.rowid = r.rowid and r.at_ms + 1 >= a.at_ms"), 18);
+    assert_eq!(
+        site.number("select count(*) from runs r join allowed a on a.rowid = r.rowid and r.at_ms + 1 >= a.at_ms"),
+        18
+    );
     assert_eq!(site.column("select count(*) || ' ' || max(id) from runs"), ["18 18"]);
 }
 

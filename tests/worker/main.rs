@@ -5,8 +5,10 @@ mod controls;
 mod crashes;
 mod gates;
 mod lull;
+mod neighbours;
 mod orphans;
 mod outages;
+mod output;
 mod retries;
 mod serve;
 #[path = "../site/mod.rs"]
@@ -15,3 +17,4 @@ mod sql;
 mod sql_effects;
 mod stopping;
 mod support;
+mod surroundings;

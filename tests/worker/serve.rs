@@ -83,7 +83,7 @@ for line in sys.stdin:
     let file = "database.sqlite";
     let rows = rusqlite::Connection::open(site.path(file)).unwrap();
     rows.execute_batch(
-        "pragma journal_mode = wal; create table counters (id integer primary key, count integer); \
+        "pragma journal_mode = wal; create table counters (id integer primary key autoincrement, count integer); \
          insert into counters values (1, 0)",
     )
     .unwrap();

@@ -3,7 +3,7 @@
 use super::process::Process;
 use super::spawn::Spawn;
 use crate::core::coord::PresenceFile;
-use crate::core::project::{CommandLine, DATABASE_VARIABLE, Project, ROOT_VARIABLE, render};
+use crate::core::project::{CommandLine, DATABASE_VARIABLE, Project, ROOT_VARIABLE};
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashMap;
 use std::borrow::Cow;
@@ -37,7 +37,7 @@ impl std::fmt::Display for NoProgram {
 
 impl CommandLine {
     pub(super) fn is_program_from_values(&self) -> bool {
-        matches!(self, Self::Words(words) if !render(&words[0], &Vec::new()).is_ok_and(|word| word == words[0]))
+        matches!(self, Self::Words(words) if words[0].contains('{'))
     }
 }
 
