@@ -9,6 +9,7 @@ mod docs;
 mod encryption;
 mod help;
 mod identity;
+mod imports;
 mod inspector;
 mod make_job;
 mod redeeming;

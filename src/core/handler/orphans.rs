@@ -32,10 +32,17 @@ pub fn kill(presence: &PresenceFile) {
     }
 }
 
+/// A field of `/proc/PID/stat`, counted from the one after the name, which is in brackets and may hold anything.
+#[cfg(target_os = "linux")]
+pub(super) fn status_field(pid: i32, index: usize) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    Some(String::from_utf8_lossy(&status).rsplit_once(')')?.1.split_whitespace().nth(index)?.into())
+}
+
 #[cfg(target_os = "linux")]
 fn started_at(pid: i32) -> Option<SystemTime> {
     use rustix::time::{ClockId, clock_gettime};
-    let ticks: f64 = super::warden::status_field(pid, 19)?.parse().ok()?;
+    let ticks: f64 = status_field(pid, 19)?.parse().ok()?;
     // SAFETY: `sysconf` only reads a constant.
     let after_boot = Duration::try_from_secs_f64(ticks / unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as f64).ok()?;
     Some(SystemTime::now() - Duration::try_from(clock_gettime(ClockId::Boottime)).ok()? + after_boot)

@@ -48,7 +48,6 @@ pub struct Process {
     status: Option<WaitStatus>,
     next_signal: Option<(Signal, Instant)>,
     is_killed: bool,
-    has_been_chatty: bool,
     #[cfg(target_os = "linux")]
     has_wide_pipe: bool,
 }
@@ -75,7 +74,6 @@ impl Process {
             status: None,
             next_signal: None,
             is_killed: false,
-            has_been_chatty: false,
             #[cfg(target_os = "linux")]
             has_wide_pipe: false,
         })
@@ -161,11 +159,7 @@ impl Process {
             .into_iter()
             .filter(|it| it.1)
         {
-            // Output that a small buffer left behind must still come before the reply that follows it.
-            let was_chatty = self.has_been_chatty;
-            if self.read(channel, sink) && self.has_been_chatty && !was_chatty {
-                self.read(channel, sink);
-            }
+            self.read(channel, sink);
         }
     }
 
@@ -173,13 +167,12 @@ impl Process {
     fn read(&mut self, channel: Channel, sink: &mut impl FnMut(Channel, &[u8])) -> bool {
         let (Some(pipe), pending) = &mut self.pipes[channel as usize] else { return false };
         let start = pending.len();
-        // Most handlers print little, and memory that is touched for each costs more than a second read.
-        pending.reserve(if self.has_been_chatty { 64 << 10 } else { 4 << 10 });
+        // All that a pipe holds, so that output is never left behind by the reply that follows it.
+        pending.reserve(64 << 10);
         let count = match rustix::io::read(pipe, rustix::buffer::spare_capacity(pending)) {
             Err(Errno::AGAIN | Errno::INTR) => return false,
             result => result.unwrap_or(0),
         };
-        self.has_been_chatty |= count >= 4 << 10;
         if channel == Channel::Stderr {
             self.stderr_tail.extend_from_slice(&pending[start..]);
             if self.stderr_tail.len() > 2 * TAIL_BYTES {

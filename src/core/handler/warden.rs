@@ -116,17 +116,10 @@ fn stop(groups: &[i32], grace: Duration) {
     groups.iter().for_each(|group| kill_process_group(*group, Signal::KILL).unwrap_or_default());
 }
 
-/// A field of `/proc/PID/stat`, counted from the one after the name, which is in brackets and may hold anything.
-#[cfg(target_os = "linux")]
-pub(super) fn status_field(pid: i32, index: usize) -> Option<String> {
-    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    Some(String::from_utf8_lossy(&status).rsplit_once(')')?.1.split_whitespace().nth(index)?.into())
-}
-
 /// Whether the process is more than a zombie.
 #[cfg(target_os = "linux")]
 fn is_running(pid: i32) -> bool {
-    status_field(pid, 0).is_none_or(|state| state != "Z")
+    orphans::status_field(pid, 0).is_none_or(|state| state != "Z")
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -1,6 +1,5 @@
 //! A thread per pool that watches its queues, its workers and the restart flag.
 
-use super::Event;
 use crate::core::broker::Depth;
 use crate::core::clock::Seconds;
 use crate::core::coord::cache::{self, Flag};
@@ -18,6 +17,14 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 const EVERY: Duration = Duration::from_millis(500);
+
+/// What the supervisor hears.
+pub enum Event {
+    Signal(i32),
+    /// From the lookout of this number. `None` while its store cannot be read.
+    Reading(u64, Option<Reading>),
+    Restart(u64),
+}
 
 /// What it takes to find the project again.
 #[derive(Clone, Default)]

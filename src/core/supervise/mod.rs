@@ -9,7 +9,7 @@ mod scaling;
 use super::project::{CONFIG_FILE, Project};
 use anyhow::{Context, Result, ensure};
 use launcher::Launcher;
-use lookout::{Reading, Site};
+use lookout::{Event, Site};
 use pool::Pool;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -18,13 +18,6 @@ use std::time::{Duration, Instant};
 
 /// The longest that a worker which is due waits to be started.
 const TICK: Duration = Duration::from_millis(250);
-
-enum Event {
-    Signal(i32),
-    /// From the lookout of this number. `None` while its store cannot be read.
-    Reading(u64, Option<Reading>),
-    Restart(u64),
-}
 
 struct Supervision {
     site: Site,
