@@ -32,13 +32,9 @@ struct Connection {
 }
 
 impl Connection {
+    /// An error with no code means that the connection is of no more use.
     fn ask(&mut self, command: &Cmd, patience: Duration) -> Result<Value, RedisError> {
         self.transport.write(&command.get_packed_command())?;
-        self.listen(patience)
-    }
-
-    /// An error with no code means that the connection is of no more use.
-    fn listen(&mut self, patience: Duration) -> Result<Value, RedisError> {
         self.transport.deadline = Some(Instant::now() + patience);
         self.parser.parse_value(&mut self.transport)?.extract_error()
     }
@@ -59,10 +55,6 @@ impl Args {
 
     pub fn append(&mut self, other: Self) {
         self.0.extend(other.0);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 }
 
@@ -123,13 +115,10 @@ impl Client {
         self.connection.borrow().is_some()
     }
 
-    fn send(&self, command: &Cmd, meanwhile: &mut dyn FnMut()) -> Result<Result<Value, RedisError>> {
+    fn send(&self, command: &Cmd) -> Result<Result<Value, RedisError>> {
         self.connect()?;
         let mut slot = self.connection.borrow_mut();
-        let connection = slot.as_mut().expect("just connected");
-        let sent = connection.transport.write(&command.get_packed_command()).map(|()| meanwhile());
-        let answer = sent.map_err(RedisError::from).and_then(|()| connection.listen(ANSWER_TIMEOUT));
-        match answer {
+        match slot.as_mut().expect("just connected").ask(command, ANSWER_TIMEOUT) {
             Err(error) if error.code().is_none() => {
                 *slot = None;
                 bail!(Transient(format!("lost the connection to {}: {error}", self.location)))
@@ -152,18 +141,11 @@ impl Client {
     }
 
     pub fn command<T: FromRedisValue>(&self, name: &str, args: impl ToRedisArgs) -> Result<T> {
-        self.read(self.send(redis::cmd(name).arg(args), &mut || ())?)
+        self.read(self.send(redis::cmd(name).arg(args))?)
     }
 
     pub fn run<T: FromRedisValue>(&self, script: &Lua, args: &Args) -> Result<T> {
-        self.run_while(script, args, &mut || ())
-    }
-
-    /// `meanwhile` runs while the server works, and must not use this client.
-    pub fn run_while<T: FromRedisValue>(&self, script: &Lua, args: &Args, meanwhile: &mut dyn FnMut()) -> Result<T> {
-        let mut call = |name, script: &str| {
-            self.send(redis::cmd(name).arg(script).arg(0).arg(&self.prefix).arg(&args.0), meanwhile)
-        };
+        let call = |name, script: &str| self.send(redis::cmd(name).arg(script).arg(0).arg(&self.prefix).arg(&args.0));
         match call("EVALSHA", &script.hash)? {
             Err(error) if error.code() == Some("NOSCRIPT") => self.read(call("EVAL", script.source)?),
             answer => self.read(answer),
