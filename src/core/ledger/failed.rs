@@ -4,6 +4,7 @@ use super::interface::Failure;
 use crate::core::clock::{self, Seconds};
 use crate::core::db::{Dialect, Param, Row};
 use crate::core::payload::Name;
+use crate::core::rules::SET_ASIDE;
 use crate::core::tables::{Table, Walk, all_given};
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
@@ -63,7 +64,9 @@ impl FailedJobs {
         let (uuids, failed_at) =
             (Vec::from_iter(given.into_iter().map(free)), clock::datetime_in(db.now(), &self.zone));
         let rows = failures.iter().zip(&uuids).map(|(Failure { job, error, .. }, uuid)| {
-            let (queue, payload) = (job.queue.as_str().into(), Param::RawText(&job.payload));
+            // A retry must go where workers look.
+            let queue = job.queue.strip_prefix(SET_ASIDE).unwrap_or(&job.queue).into();
+            let payload = Param::RawText(&job.payload);
             [uuid.into(), connection.into(), queue, payload, (*error).into(), (&failed_at).into()]
         });
         let columns = "uuid, connection, queue, payload, exception, failed_at";
