@@ -68,12 +68,14 @@ pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result
     let workers = report_workers(store)?;
     let served: Vec<_> = workers.iter().filter(|it| !it.is_gone).flat_map(|it| it.record.queues.split(',')).collect();
 
+    let check = |queue: &str| store.broker.capabilities().check_queue(queue);
+    named.iter().copied().try_for_each(check)?;
     let mut names: Vec<Name> = named.iter().map(Name::new).collect();
     if named.is_empty() {
         let mut known = declared_queues(project, store);
         known.extend(store.broker.queues()?);
         known.extend(failed.keys().chain(rates.keys()).cloned().chain(served.iter().map(Name::new)));
-        names.extend(known.into_iter().filter(|name| !name.is_empty()));
+        names.extend(known.into_iter().filter(|name| !name.is_empty() && check(name).is_ok()));
     }
     let (are_all_paused, keys) = (are_all_paused(store)?, names.iter().map(|name| cache::paused_key(connection, name)));
     let flags = store.flags.get(&keys.collect::<Vec<_>>())?;

@@ -123,6 +123,7 @@ impl Broker for RedisBroker {
     }
 
     fn pages<'p>(&'p self, search: Search<'p>) -> Result<Box<dyn Pages + 'p>> {
+        search.queue.map(|queue| self.capabilities().check_queue(queue)).transpose()?;
         Ok(Box::new(cursor::Cursor::new(&self.client, self.retry_after, search)?))
     }
 
