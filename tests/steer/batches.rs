@@ -12,6 +12,8 @@ on_stores!(
     cancelling_clearing_and_losing_members_end_it,
     clearing_members_of_several_batches_cancels_the_rest_of_each,
     a_crashed_member_ends_it,
+    a_batch_of_nothing_but_duplicates_is_cancelled,
+    a_failed_callback_fails_its_batch_until_it_is_retried,
     waiting_and_pruning,
 );
 
@@ -116,13 +118,32 @@ fn discarded_missing_and_duplicate_members_end_it(site: &Site) {
         "run = 'true'\nunique = true\ndelete_when_missing_models = true\n[args]\norder = { model = 'Order' }",
     );
     site.dispatch("Tidy order=1");
-    site.dispatch("Tidy order=1 --batch empty --then 'Note word=empty'");
     site.dispatch("Tidy --each order + Step n=0 --batch tidy --then 'Note word=tidy'");
     site.dispatch("Ship order=5 --batch ship --finally 'Note word=ship'");
     site.sql("delete from orders where id = 5").run("queue:work --drain").exits(1);
     let mut lines = log(site);
     lines.sort();
-    assert_eq!(lines, ["0", "0", "0", "empty 0/0/0", "ship 1/1/1", "tidy 8/0/0"]);
+    assert_eq!(lines, ["0", "0", "0", "ship 1/1/1", "tidy 8/0/0"]);
+}
+
+fn a_batch_of_nothing_but_duplicates_is_cancelled(site: &Site) {
+    add_jobs(site).job("Tidy", "run = 'true'\nunique = true").dispatch("Tidy --delay 1h");
+    site.ok(&format!("dispatch Tidy --batch empty {CALLBACKS}")).says(&["duplicate", "cancelled"]);
+    site.ok("queue:work --drain");
+    assert_eq!((log(site), counts(site, "empty")), (vec!["finally 0/0/0".into()], "cancelled 0/0/0".into()));
+    site.run("batch:wait empty").exits(1);
+}
+
+fn a_failed_callback_fails_its_batch_until_it_is_retried(site: &Site) {
+    add_jobs(site).write("bad-2", "").dispatch("Step n=1 --batch nightly --then 'Step n=2'");
+    site.run("queue:work --drain").exits(1);
+    assert_eq!(counts(site, "nightly"), "failed 1/0/0");
+    site.run("batch:wait nightly").exits(1);
+    site.ok("batch:show nightly").says(&["no luck 2"]);
+    remove(site, "bad-2");
+    site.ok("queue:retry-batch nightly");
+    site.ok("queue:work --drain");
+    assert_eq!((log(site), counts(site, "nightly")), (vec!["1".into(), "2".into()], "succeeded 1/0/0".into()));
 }
 
 fn cancelling_clearing_and_losing_members_end_it(site: &Site) {

@@ -101,7 +101,7 @@ fn each_state_is_counted(site: &Site) {
 
 fn a_dispatch_that_is_undone_leaves_no_lock(site: &Site) {
     site.job("Once", "run = 'true'\nunique = true\n[args]\nn = 'int'")
-        .write("rows.csv", format!("n\n{}\nbad\n", Vec::from_iter((1..3000).map(|n| n.to_string())).join("\n")));
+        .write("rows.csv", csv_of_numbers(3000) + "bad\n");
     site.run("dispatch Once --from rows.csv").exits(2);
     site.dispatch("Once n=1");
     assert_eq!(site.waiting().len(), 1);

@@ -1,14 +1,12 @@
 //! What artisan sees and leaves on Redis, and what a connection can do to us.
 
+use crate::relay::{Chunk, relay};
 use crate::support::*;
-use crate::worker::Worker;
 use ::redis::Commands;
 use claimtag::core::db::{Access, is_transient};
 use claimtag::core::rules::End;
 use claimtag::core::store::Store;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -86,33 +84,13 @@ fn the_last_worker_hands_gated_jobs_back(site: &Site) {
     assert_eq!(listed(), before);
 }
 
-/// Relays connections, and once `cut` is set, hangs up in place of the next answer to a script.
-fn relay(server_port: u16, cut: Arc<AtomicBool>) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let (server, mut buffer) = (TcpStream::connect(("127.0.0.1", server_port)).unwrap(), [0; 4096]);
-            std::thread::scope(|scope| {
-                scope.spawn(|| std::io::copy(&mut &client, &mut &server).and_then(|_| server.shutdown(Shutdown::Both)));
-                while let Ok(count @ 1..) = (&server).read(&mut buffer)
-                    && !(buffer.starts_with(b"*") && cut.swap(false, SeqCst))
-                {
-                    let _ = (&client).write_all(&buffer[..count]);
-                }
-                let _ = client.shutdown(Shutdown::Both);
-            });
-        }
-    });
-    port
-}
-
 fn an_end_whose_answer_is_lost_can_be_repeated(site: &Site) {
-    let (cut, mut url) = (Arc::new(AtomicBool::new(false)), url::Url::parse(&site.url).unwrap());
-    url.set_port(Some(relay(url.port().unwrap(), cut.clone()))).unwrap();
-    site.keep_queue_at(url.as_str());
+    let cut = Arc::new(AtomicBool::new(false));
+    let is_cut = cut.clone();
+    let passes = move |chunk: Chunk| !(matches!(chunk, Chunk::Answer([b'*', b'3', ..])) && is_cut.swap(false, SeqCst));
+    site.keep_queue_at(&relay(&site.url, passes));
     let store = site.with_jobs(&["a"]);
-    let mut worker = Worker::new(store.clone());
+    let mut worker = site.worker();
     let ends = [ending(&worker.take(1)[0], End::Replace(new_job(&store, "default", "link", 0)))];
     cut.store(true, SeqCst);
     assert!(is_transient(&worker.try_end(&ends).unwrap_err()));

@@ -1,6 +1,6 @@
 //! Reaching a site's store through the library.
 
-pub(crate) use crate::site::{Site, on_stores, variable};
+pub(crate) use crate::site::{Daemon, Site, on_stores, variable, wait_until};
 use crate::worker::Worker;
 use anyhow::Result;
 use claimtag::core::broker::{MemoryBroker, Search};
@@ -59,6 +59,13 @@ impl Site {
         self.with_jobs(&names.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
+    /// `Say word=x` prints `x`, and `Fail word=x` fails. `Hold` creates `held`, and runs until there is a file `go`.
+    pub fn with_job_files(&self) -> &Self {
+        self.job("Say", "run = 'echo $ARG_WORD'\n[args]\nword = 'string'");
+        self.job("Fail", "run = 'exit 3'\n[args]\nword = 'string'");
+        self.job("Hold", "run = 'echo holding; touch held; until [ -e go ]; do sleep 0.05; done'\ntries = 2")
+    }
+
     pub fn redis(&self) -> redis::Connection {
         redis::Client::open(variable("redis")).unwrap().get_connection().unwrap()
     }
@@ -84,6 +91,11 @@ pub fn push(store: &Store, jobs: impl IntoIterator<Item = NewJob>) {
 /// `start-1`, `start-2` and so on.
 pub fn numbered(start: &str, count: usize) -> Vec<String> {
     (1..=count).map(|number| format!("{start}-{number}")).collect()
+}
+
+/// A column `n`, from 1 to `count`.
+pub fn csv_of_numbers(count: usize) -> String {
+    (1..=count).fold("n\n".to_owned(), |text, n| format!("{text}{n}\n"))
 }
 
 pub fn name(job: &Job) -> String {
