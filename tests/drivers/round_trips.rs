@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::{thread, time::Duration};
 
-on_engines!([postgres, pgbouncer, mysql]: a_turn_waits_three_times_and_a_read_once);
+on_engines!([postgres, pgbouncer, mysql]: a_turn_waits_three_times_and_a_read_twice);
 
 /// Relays one connection. Each answer is delayed, so that it arrives in one piece, and counted. If a slow server splits
 /// one all the same, the client has sent nothing between the pieces.
@@ -39,7 +39,7 @@ fn slow_relay(server_port: u16, answers: Arc<AtomicUsize>) -> u16 {
     port
 }
 
-fn a_turn_waits_three_times_and_a_read_once(scratch: &Scratch) {
+fn a_turn_waits_three_times_and_a_read_twice(scratch: &Scratch) {
     let _alone = scratch.alone();
     let (answers, mut url) = (Arc::new(AtomicUsize::new(0)), scratch.url.clone());
     url.set_port(Some(slow_relay(url.port().unwrap(), answers.clone()))).unwrap();
@@ -59,11 +59,5 @@ fn a_turn_waits_three_times_and_a_read_once(scratch: &Scratch) {
     assert_eq!(answers.swap(0, SeqCst), 3);
 
     assert_eq!(db.transaction(Access::Read, || db.number("select count(*) from items", &[])).unwrap(), Some(2));
-    assert_eq!(answers.swap(0, SeqCst), 1);
-
-    // The answer to the read's commit comes first.
-    db.number("select 1", &[]).unwrap();
-    answers.store(0, SeqCst);
-    db.reset_session().unwrap();
-    assert_eq!(answers.load(SeqCst), usize::from(scratch.engine != "pgbouncer"));
+    assert_eq!(answers.load(SeqCst), 2);
 }

@@ -42,8 +42,6 @@ const LOGIN_STATE: &str = "select @@time_zone /*!80000 , current_role() */
 
 impl Mysql {
     fn exchange(&mut self, sql: &str, skipped: usize, rows: &mut Rows) -> io::Result<results::Outcome> {
-        // The protocol has no pipelining, and the answer is usually in by now.
-        self.catch_up()?;
         self.packets.query(sql)?;
         self.read_results(skipped, rows)
     }
@@ -132,7 +130,6 @@ impl Link for Mysql {
             flags: 0,
             is_mariadb: false,
             longest_query: usize::MAX,
-            is_owed_answer: false,
             kill_at: None,
             settings: format!("{SETTINGS}{}", if access == Access::Read { ", read only" } else { "" }),
             to_app_zone: target.timezone.as_ref().map(set_zone).transpose()?,
@@ -184,11 +181,10 @@ impl Link for Mysql {
     }
 
     fn reset(&mut self) -> Result<(), Failure> {
-        self.catch_up()?;
         self.packets.reset()?;
         self.read_results(0, &mut Rows::unwanted())?.map_err(|(_, error)| Failure::Connection(error.message))?;
-        (self.signals, self.may_be_in_app_zone, self.is_owed_answer) = (Default::default(), false, true);
-        Ok(self.packets.query(&self.settings)?)
+        (self.signals, self.may_be_in_app_zone) = (Default::default(), false);
+        self.command(&self.settings.clone())
     }
 
     fn stopper(&self) -> Stopper {
@@ -233,24 +229,12 @@ impl Link for Mysql {
         }
         self.run_joined(&held, &batch.last, &batch, rows)
     }
-
-    fn end_snapshot(&mut self) -> io::Result<()> {
-        (self.flags, self.is_owed_answer) = (self.flags & !IN_TRANSACTION, true);
-        self.packets.query("commit")
-    }
-
-    fn catch_up(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.is_owed_answer) {
-            self.read_results(0, &mut Rows::unwanted())?.map_err(|(_, error)| io::Error::other(error.message))?;
-        }
-        Ok(())
-    }
 }
 
 /// Without a goodbye, the server logs a warning.
 impl Drop for Mysql {
     fn drop(&mut self) {
         self.packets.transport.deadline = Some(Instant::now() + Duration::from_secs(1));
-        let _ = self.catch_up().and_then(|()| self.packets.quit());
+        let _ = self.packets.quit();
     }
 }

@@ -12,7 +12,6 @@ pub struct Mysql {
     pub(super) flags: u16,
     pub(super) is_mariadb: bool,
     pub(super) longest_query: usize,
-    pub(super) is_owed_answer: bool,
     /// When the running statement is to be killed, until it has been.
     pub(super) kill_at: Option<Instant>,
     /// The statements that make our settings again after a reset.

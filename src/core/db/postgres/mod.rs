@@ -20,7 +20,6 @@ use anyhow::Result;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use statement::{Prepared, Statement, Translations};
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -55,7 +54,6 @@ impl Link for Postgres {
             stopper: Arc::new(move || login::cancel(&server, key)),
             status: Status::Idle,
             is_pooled: true,
-            is_owed_answer: false,
             must_tidy: false,
             translations: Translations::default(),
             prepared: Prepared::default(),
@@ -138,17 +136,6 @@ impl Link for Postgres {
         self.run_batch(batch, rows)
     }
 
-    fn end_snapshot(&mut self) -> io::Result<()> {
-        let mut out = BytesMut::new();
-        frontend::query("commit", &mut out)?;
-        (self.status, self.is_owed_answer) = (Status::Idle, true);
-        self.transport.write(&out)
-    }
-
-    fn catch_up(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.is_owed_answer) { self.skip_answers() } else { Ok(()) }
-    }
-
     fn watch(&self, target: &Target) -> Option<Box<dyn Watch>> {
         if self.is_pooled { None } else { watch::start::<Self>(target).ok() }
     }
@@ -160,6 +147,6 @@ impl Drop for Postgres {
         let mut out = BytesMut::new();
         frontend::terminate(&mut out);
         self.transport.deadline = Some(Instant::now() + Duration::from_secs(1));
-        let _ = self.catch_up().and_then(|()| self.transport.write(&out));
+        let _ = self.transport.write(&out);
     }
 }

@@ -130,14 +130,9 @@ impl Postgres {
     }
 
     fn exchange(&mut self, steps: &mut [Step], rows: &mut Rows) -> io::Result<Outcome> {
-        // A pooler hands the server process to another client as soon as it sees a transaction end.
-        if self.is_pooled {
-            self.catch_up()?;
-        }
         let mut out = self.encode(steps, rows.are_wanted())?;
         frontend::sync(&mut out);
         self.transport.write(&out)?;
-        self.catch_up()?;
         self.read_answers(steps, rows)
     }
 
@@ -158,10 +153,6 @@ impl Postgres {
             frontend::execute("", 0, &mut out)?;
         }
         Ok(out)
-    }
-
-    pub(super) fn skip_answers(&mut self) -> io::Result<()> {
-        self.read_answers(&[], &mut Rows::unwanted())?.map(drop).map_err(|(_, error)| io::Error::other(error.message))
     }
 
     fn read_answers(&mut self, steps: &[Step], rows: &mut Rows) -> io::Result<Outcome> {

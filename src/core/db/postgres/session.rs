@@ -11,7 +11,6 @@ pub struct Postgres {
     pub(super) stopper: Stopper,
     pub(super) status: Status,
     pub(super) is_pooled: bool,
-    pub(super) is_owed_answer: bool,
     /// Behind a pooler, whether a user's statement has run in this transaction.
     pub(super) must_tidy: bool,
     pub(super) translations: Translations,

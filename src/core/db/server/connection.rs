@@ -105,7 +105,7 @@ impl<L: Link> Server<L> {
     fn is_usable(&self, link: &mut L) -> bool {
         link.transport().deadline = Some(Instant::now() + self.target.connect_timeout);
         let has_rested = self.last_used.replace(Instant::now()).elapsed() > REST;
-        let hung_up = has_rested && (link.catch_up().is_err() || link.transport().has_input());
+        let hung_up = has_rested && link.transport().has_input();
         let is_surveyed = self.clock.get().1.elapsed() < SURVEY_INTERVAL;
         let is_usable = !hung_up && (is_surveyed || link.survey().map(|clock| self.clock.set(clock)).is_ok());
         link.transport().deadline = None;
@@ -177,24 +177,20 @@ impl<L: Link> Server<L> {
         error
     }
 
+    fn hang_up_unless(&self, succeeds: impl FnOnce(&mut L) -> bool) {
+        self.link.borrow_mut().take_if(|link| {
+            link.transport().deadline = Some(Instant::now() + link::GRACE);
+            let has_succeeded = succeeds(link);
+            link.transport().deadline = None;
+            !has_succeeded
+        });
+    }
+
     fn open_access(&self) -> Option<Access> {
         match *self.transaction.borrow() {
             Transaction::Open(access) => Some(access),
             _ => None,
         }
-    }
-
-    /// Leaves the transaction, and has the server do so by `end`, or else by hanging up.
-    fn leave_transaction(&self, end: impl FnOnce(&mut L) -> bool) {
-        self.transaction.replace(Transaction::None);
-        self.held_begin.take();
-        self.held.take();
-        self.link.borrow_mut().take_if(|link| {
-            link.transport().deadline = Some(Instant::now() + link::GRACE);
-            let has_ended = link.status() == Status::Idle || end(link);
-            link.transport().deadline = None;
-            !has_ended
-        });
     }
 }
 
@@ -256,16 +252,19 @@ impl<L: Link> Driver for Server<L> {
             let error = anyhow!("cannot commit, because an earlier statement of the transaction failed");
             return Err(self.absorb(Failure::Transaction(error), false));
         }
-        let wrote_nothing = self.open_access() == Some(Access::Read) || self.held_begin.get().is_some();
-        if wrote_nothing && self.held.borrow().is_empty() {
-            self.leave_transaction(|link| link.end_snapshot().is_ok());
+        // The server has not heard of it.
+        if self.held_begin.get().is_some() && self.held.borrow().is_empty() {
+            self.rollback();
             return Ok(());
         }
         self.run("commit", &[], Kind::Closing, &mut Rows::unwanted()).map(drop)
     }
 
     fn rollback(&self) {
-        self.leave_transaction(|link| link.command("rollback").is_ok());
+        self.transaction.replace(Transaction::None);
+        self.held_begin.take();
+        self.held.take();
+        self.hang_up_unless(|link| link.status() == Status::Idle || link.command("rollback").is_ok());
     }
 
     fn in_transaction(&self) -> bool {
@@ -304,12 +303,7 @@ impl<L: Link> Driver for Server<L> {
             bail!("cannot reset the session within a transaction");
         }
         // The connection that replaces one has a clean session too.
-        self.link.borrow_mut().take_if(|link| {
-            link.transport().deadline = Some(Instant::now() + link::GRACE);
-            let is_reset = link.reset().is_ok();
-            link.transport().deadline = None;
-            !is_reset
-        });
+        self.hang_up_unless(|link| link.reset().is_ok());
         Ok(())
     }
 

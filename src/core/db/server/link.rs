@@ -47,10 +47,6 @@ pub trait Link: Sized {
     }
     /// Sends the batch, which stops at its first error, and returns how many rows its last statement matched.
     fn run(&mut self, batch: Batch<Self::Statement>, rows: &mut Rows) -> Result<u64, Failure>;
-    /// Ends a transaction that wrote nothing, without waiting for the answer.
-    fn end_snapshot(&mut self) -> io::Result<()>;
-    /// Reads the answer that `end_snapshot` left, if any.
-    fn catch_up(&mut self) -> io::Result<()>;
 
     fn watch(&self, _target: &Target) -> Option<Box<dyn Watch>> {
         None
