@@ -53,7 +53,7 @@ impl Query {
             model: text("model"),
             group: text("class").map(|class| (class, text("cause").unwrap_or_default())),
             leaves_encrypted_shut: true,
-            since: None,
+            ..Filter::default()
         }
     }
 }

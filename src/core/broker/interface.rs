@@ -4,6 +4,7 @@ use crate::core::clock::Seconds;
 use crate::core::db::Watch;
 use crate::core::payload::Name;
 use crate::core::rules::{End, Job, NewJob, WorkerRecord};
+use crate::core::tables::hand_over;
 use anyhow::Result;
 use std::time::Duration;
 
@@ -162,13 +163,9 @@ impl dyn Broker + '_ {
     /// Hands `each` the jobs of a search until it returns false.
     pub fn each(&self, search: Search, mut each: impl FnMut(Job) -> Result<bool>) -> Result<()> {
         let mut pages = self.pages(search)?;
-        while let Some(page) = pages.next()? {
-            for job in page {
-                if !each(job)? {
-                    return Ok(());
-                }
-            }
-        }
+        while let Some(page) = pages.next()?
+            && hand_over(page, &mut each)?
+        {}
         Ok(())
     }
 

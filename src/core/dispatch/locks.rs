@@ -60,30 +60,29 @@ fn is_ours(owner: &str) -> bool {
     owner.len() == 36 && uuid::Uuid::try_parse(owner).is_ok()
 }
 
+fn owner_of_lock(job: &Job) -> Option<String> {
+    Envelope::parse(&job.payload).ok()?.context.unique_lock()?.owner
+}
+
+/// How long to wait before each look for a lock's job.
+fn pauses(store: &Store) -> impl Iterator<Item = Duration> {
+    [Duration::ZERO].into_iter().chain(store.committer.are_locks_apart.then_some(PUSH_GRACE))
+}
+
 /// The uuid of the queued job that owns a lock. Laravel's owners are random text, which its payloads repeat.
 pub fn job_of(store: &Store, owner: &str) -> Result<Option<String>> {
-    let mut found = None;
-    store.broker.each(Search { containing: Some(owner), ..Search::default() }, |job| {
-        let envelope = Envelope::parse(&job.payload)
-            .ok()
-            .filter(|it| it.context.unique_lock().is_some_and(|lock| lock.owner.as_deref() == Some(owner)));
-        found = envelope.map(|envelope| job.uuid(Some(&envelope)).to_string());
-        Ok(found.is_none())
-    })?;
-    Ok(found)
+    let is_owner = |job: &Job| owner_of_lock(job).as_deref() == Some(owner);
+    let found = store.broker.find(Search { containing: Some(owner), ..Search::default() }, is_owner)?;
+    Ok(found.map(|job| job.uuid(Envelope::parse(&job.payload).ok().as_ref()).into()))
 }
 
 /// Frees a lock of ours whose job someone has deleted behind our back. Returns whether it did.
 pub fn free_if_stale(store: &Store, key: &str, owner: &str) -> Result<bool> {
-    let is_stale = || Ok::<_, anyhow::Error>(is_ours(owner) && job_of(store, owner)?.is_none());
-    if !is_stale()?
-        || store.committer.are_locks_apart
-            && !{
-                std::thread::sleep(PUSH_GRACE);
-                is_stale()?
-            }
-    {
-        return Ok(false);
+    for pause in pauses(store) {
+        std::thread::sleep(pause);
+        if !is_ours(owner) || job_of(store, owner)?.is_some() {
+            return Ok(false);
+        }
     }
     store.locks.unlock(&Lock { key: key.into(), owner: Some(owner.into()) }).map(|()| true)
 }
@@ -96,15 +95,13 @@ pub fn stale(store: &Store, prefix: &str) -> Result<Vec<Lock>> {
         .into_iter()
         .filter_map(|lock| Some((lock.owner.filter(|it| is_ours(it))?, lock.key)));
     let mut keys = foldhash::HashMap::from_iter(ours);
-    for pass in 0..=u32::from(store.committer.are_locks_apart) {
+    for pause in pauses(store) {
         if keys.is_empty() {
             break;
         }
-        std::thread::sleep(PUSH_GRACE * pass);
+        std::thread::sleep(pause);
         store.broker.each(Search { containing: Some(UNIQUE_PREFIX), ..Search::default() }, |job| {
-            Envelope::parse(&job.payload)
-                .ok()
-                .and_then(|envelope| keys.remove(&envelope.context.unique_lock()?.owner?));
+            owner_of_lock(&job).map(|owner| keys.remove(&owner));
             Ok(!keys.is_empty())
         })?;
     }

@@ -6,7 +6,7 @@ use crate::core::db::{Dialect, Param, Row};
 use crate::core::payload::php::{self, ArrayKey, Value};
 use crate::core::payload::{Name, renew_retry_until};
 use crate::core::rules::{BatchState, BatchStep, NewJob};
-use crate::core::tables::Table;
+use crate::core::tables::{Table, hand_over};
 use anyhow::Result;
 use base64::prelude::*;
 use indexmap::IndexMap;
@@ -115,12 +115,9 @@ impl Batches {
         // No read stays open while `each` waits for a slow reader.
         for ids in self.table.rows(&sql, &[], |row| row.text(0))?.chunks(200) {
             let sql = format!("{} where {} {NEWEST_FIRST}", self.select, self.table.db.dialect().is_in("b.id", 1));
-            for batch in
-                self.table.rows(&sql, &[Param::Texts(&Vec::from_iter(ids.iter().map(String::as_str)))], read)?
-            {
-                if !each(batch)? {
-                    return Ok(());
-                }
+            let ids = Vec::from_iter(ids.iter().map(String::as_str));
+            if !hand_over(self.table.rows(&sql, &[Param::Texts(&ids)], read)?, &mut each)? {
+                break;
             }
         }
         Ok(())

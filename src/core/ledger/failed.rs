@@ -5,7 +5,7 @@ use crate::core::clock::{self, Seconds};
 use crate::core::db::{Dialect, Param, Row};
 use crate::core::payload::Name;
 use crate::core::rules::SET_ASIDE;
-use crate::core::tables::{Table, Walk, all_given};
+use crate::core::tables::{Table, Walk, all_given, hand_over};
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
 use std::collections::BTreeMap;
@@ -75,9 +75,7 @@ impl FailedJobs {
 
     /// Hands `each` failed jobs, newest first, until it returns false.
     pub fn each(&self, search: &FailedSearch, mut each: impl FnMut(FailedJob) -> Result<bool>) -> Result<()> {
-        self.each_page(search, |page| {
-            page.into_iter().map(&mut each).find(|goes_on| !matches!(goes_on, Ok(true))).unwrap_or(Ok(true))
-        })
+        self.each_page(search, |page| hand_over(page, &mut each))
     }
 
     /// The same a page at a time.
@@ -152,12 +150,7 @@ impl FailedJobs {
     }
 
     pub fn forget(&self, ids: &[i64]) -> Result<u64> {
-        let Table { db, quoted, .. } = &self.table;
-        match ids {
-            [] => Ok(0),
-            [id] => db.execute(&format!("delete from {quoted} where id = ?1"), &[(*id).into()]),
-            _ => self.table.delete_listed("id", Param::Ints(ids)),
-        }
+        self.table.delete_listed("id", Param::Ints(ids))
     }
 
     fn with_tests<T>(&self, search: &FailedSearch, work: impl FnOnce(&str, &[Param]) -> Result<T>) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use crate::core::db::{Access, Db, Param, Row};
 use crate::core::payload::Name;
-use crate::core::tables::{Table, Walk, all_given};
+use crate::core::tables::{Table, Walk, all_given, hand_over};
 use anyhow::Result;
 use std::time::Duration;
 
@@ -108,7 +108,11 @@ impl History {
             let bytes = attempts.len();
             ((row.int(1), Sheet { connection, queue, tally: read_tally(row), attempts }), bytes)
         };
-        Walk::new(select, true).each(&self.table, params, read, |(written_ms, sheet)| each(written_ms, sheet))
+        let mut walk = Walk::new(select, true);
+        while let Some(page) = walk.next(&self.table, params, read)?
+            && hand_over(page, |(written_ms, sheet)| each(written_ms, sheet))?
+        {}
+        Ok(())
     }
 
     /// The tally of each queue in each step of time, with when that step began, oldest first.

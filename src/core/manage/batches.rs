@@ -1,6 +1,6 @@
 //! Batches: finding, cancelling, retrying and pruning them.
 
-use super::failed::{Retried, retry_failed};
+use super::failed::{Retried, each_failed, retry_failed};
 use super::filter::Filter;
 use crate::core::clock::Seconds;
 use crate::core::db::Access;
@@ -83,6 +83,11 @@ pub fn cancel_batch(project: &Project, store: &Store, id: &str) -> Result<u64> {
     Ok(count)
 }
 
+fn failures_of(batch: &str) -> (Filter, FailedSearch<'_>) {
+    let search = FailedSearch { containing: Some(batch), oldest_first: true, ..FailedSearch::default() };
+    (Filter { batch: Some(batch.into()), ..Filter::default() }, search)
+}
+
 /// Streams the failed members and callbacks of a batch, oldest first.
 pub fn each_batch_failure(
     project: &Project,
@@ -90,19 +95,12 @@ pub fn each_batch_failure(
     id: &str,
     mut each: impl FnMut(FailedJob, Envelope, Contents) -> Result<bool>,
 ) -> Result<()> {
-    let mut reader = Reader::new(project);
-    store.ledger.failed.each(
-        &FailedSearch { containing: Some(id), oldest_first: true, ..FailedSearch::default() },
-        |job| {
-            let envelope = Envelope::parse(&job.payload).unwrap_or_default();
-            let contents = reader.open(&envelope);
-            if contents.batch_id.as_ref().or(contents.extras.callback_of.as_ref()).is_some_and(|it| it == id) {
-                each(job, envelope, contents)
-            } else {
-                Ok(true)
-            }
-        },
-    )
+    let ((filter, search), mut reader) = (failures_of(id), Reader::new(project));
+    each_failed(project, store, &filter, &search, |job| {
+        let envelope = Envelope::parse(&job.payload).unwrap_or_default();
+        let contents = reader.open(&envelope);
+        each(job, envelope, contents)
+    })
 }
 
 /// Reopens the batch and requeues its failed members, and any of its callbacks that failed.
@@ -110,21 +108,8 @@ pub fn retry_batch(
     project: &Project,
     store: &Store,
     id: &str,
-    mut report: impl FnMut(&FailedJob, Retried) -> Result<()>,
+    report: impl FnMut(&FailedJob, Retried) -> Result<()>,
 ) -> Result<()> {
-    // A job that merely has the batch's id as an argument ends a run of the batch's own.
-    let search = FailedSearch { containing: Some(id), oldest_first: true, ..FailedSearch::default() };
-    let (mut reader, mut runs, mut is_in_run) = (Reader::new(project), Vec::<(i64, i64)>::new(), false);
-    store.ledger.failed.each(&search, |job| {
-        let contents = reader.open(&Envelope::parse(&job.payload).unwrap_or_default());
-        let belongs = contents.batch_id.or(contents.extras.callback_of).as_deref() == Some(id);
-        match runs.last_mut() {
-            Some((_, last)) if belongs && is_in_run => *last = job.id,
-            _ => runs.extend(belongs.then_some((job.id, job.id))),
-        }
-        is_in_run = belongs;
-        Ok(true)
-    })?;
     // Retrying a member reopens its batch, but one that was cancelled with all its members running has none to retry.
     let is_only_cancelled = |batch: Batch| {
         batch.connection.is_some()
@@ -135,10 +120,8 @@ pub fn retry_batch(
     if store.ledger.batches.find(id)?.is_some_and(is_only_cancelled) {
         store.committer.advance_batch(id, BatchStep::Reopened)?;
     }
-    runs.into_iter().try_for_each(|(first, last)| {
-        let run = FailedSearch { min_id: Some(first), max_id: Some(last), ..search.clone() };
-        retry_failed(project, store, &Filter::default(), &run, &mut report)
-    })
+    let (filter, search) = failures_of(id);
+    retry_failed(project, store, &filter, &search, report)
 }
 
 /// Deletes batches that finished, were left unfinished or were cancelled before these times. Returns how many.
@@ -162,7 +145,7 @@ pub fn prune_batches(
         Ok(true)
     })?;
     for ids in old.chunks(1000) {
-        store.ledger.failed.table.db.transaction(Access::Write, || {
+        store.ledger.db().transaction(Access::Write, || {
             store.ledger.batches.forget(&ids.iter().map(|id| id.as_str()).collect::<Vec<_>>())
         })?;
     }

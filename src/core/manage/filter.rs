@@ -15,13 +15,15 @@ pub struct Filter {
     pub since: Option<Seconds>,
     /// The job and the cause of one [`super::Group`] of failed jobs.
     pub group: Option<(String, String)>,
+    /// The id of a batch, whose members and callbacks pass.
+    pub batch: Option<String>,
     /// Keeps `model` from matching an encrypted job, which would tell what is in it.
     pub leaves_encrypted_shut: bool,
 }
 
 impl Filter {
     pub fn needs_payload(&self) -> bool {
-        self.job.is_some() || self.model.is_some()
+        self.job.is_some() || self.model.is_some() || self.batch.is_some()
     }
 
     pub fn passes_error(&self, error: &str) -> bool {
@@ -57,6 +59,10 @@ impl Filter {
             || reader.file(envelope).is_some_and(|file| self.passes_name(&file.name) || self.passes_name(&file.class));
         let has_tag = |tag: &Tag| self.passes_model(tag.class.as_deref().unwrap_or_default(), tag.ids.as_slice());
         let may_open = !(self.leaves_encrypted_shut && envelope.is_encrypted());
-        is_named && (self.model.is_none() || may_open && reader.tags(envelope).iter().any(has_tag))
+        let is_of_batch = self.batch.as_ref().is_none_or(|id| {
+            let contents = reader.open(envelope);
+            contents.batch_id.or(contents.extras.callback_of).is_some_and(|own| own == id)
+        });
+        is_named && is_of_batch && (self.model.is_none() || may_open && reader.tags(envelope).iter().any(has_tag))
     }
 }

@@ -88,7 +88,6 @@ scripts! {
 
     MOVES = include_str!("lua/moves.lua"), "return call('get', moves)";
 
-    /// If the command dies, the jobs come back like any others.
     SEIZE = include_str!("lua/seize.lua");
 
     /// Adds to a list that no worker reads, and that goes by itself if its dispatcher dies.

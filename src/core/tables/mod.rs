@@ -10,6 +10,6 @@ mod walk;
 
 pub use definitions::*;
 pub use finder::Finder;
-pub use page::Page;
+pub use page::{Page, hand_over};
 pub use table::{Table, all_given};
 pub use walk::Walk;

@@ -1,5 +1,7 @@
 //! How many jobs to read at once, for work that must pause between reads.
 
+use anyhow::Result;
+
 const FIRST_JOBS: usize = 8;
 const MOST_JOBS: usize = 1000;
 const MOST_BYTES: usize = 8 << 20;
@@ -29,6 +31,11 @@ impl Page {
         let fitting = MOST_BYTES / (self.bytes / self.jobs.max(1)).max(1);
         (!self.has_room()).then(|| Self { limit: fitting.min(self.limit * 8).clamp(1, MOST_JOBS), ..Self::first() })
     }
+}
+
+/// Hands `each` the items of a page until it returns false, and returns whether it wants more.
+pub fn hand_over<T>(page: Vec<T>, each: impl FnMut(T) -> Result<bool>) -> Result<bool> {
+    page.into_iter().map(each).find(|goes_on| !matches!(goes_on, Ok(true))).unwrap_or(Ok(true))
 }
 
 #[cfg(test)]

@@ -49,22 +49,4 @@ impl Walk {
         self.next = page.next();
         Ok(Some(items))
     }
-
-    /// Hands `each` every item until it returns false.
-    pub fn each<T>(
-        mut self,
-        table: &Table,
-        params: &[Param],
-        read: impl Fn(&dyn Row) -> (T, usize),
-        mut each: impl FnMut(T) -> Result<bool>,
-    ) -> Result<()> {
-        while let Some(items) = self.next(table, params, &read)? {
-            for item in items {
-                if !each(item)? {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
-    }
 }
