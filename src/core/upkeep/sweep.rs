@@ -2,10 +2,11 @@
 
 use super::reader::{Reader, describe};
 use crate::core::broker::Search;
+use crate::core::db::is_transient;
 use crate::core::dispatch::locks;
 use crate::core::payload::{Contents, Envelope, Lock};
 use crate::core::project::Project;
-use crate::core::rules::{Attempt, Ending, Job, Outcome, State, attempt_of_owner, exception};
+use crate::core::rules::{Attempt, Ending, Job, Outcome, SET_ASIDE, State, attempt_of_owner, exception};
 use crate::core::store::Store;
 use anyhow::Result;
 use foldhash::HashSet;
@@ -44,10 +45,28 @@ pub fn sweep(
             }
         }
         if !endings.is_empty() {
-            let ended = store.committer.end_waiting(&endings)?.0.iter().filter(|is_lost| !**is_lost).count();
+            let ended = commit(store, &endings)?;
             count += ended as u64;
             pages.note_ended(endings.len(), ended < endings.len())?;
         }
+    }
+}
+
+/// Returns how many it ended. One whose end a store refuses is set aside, and keeps no other from its own.
+fn commit(store: &Store, endings: &[Ending]) -> Result<usize> {
+    let end =
+        |endings: &[Ending]| Ok(store.committer.end_waiting(endings)?.0.iter().filter(|is_lost| !**is_lost).count());
+    match (end(endings), endings) {
+        (Err(refusal), [ending]) if !is_transient(&refusal) => {
+            let aside = [ending.set_aside(&format!("{refusal:#}"))];
+            tracing::warn!(
+                "the end of job {} cannot be recorded, so it is set aside: {refusal:#}",
+                ending.attempt.uuid
+            );
+            end(&aside)
+        }
+        (Err(refusal), _) if !is_transient(&refusal) => endings.chunks(1).map(|alone| commit(store, alone)).sum(),
+        (result, _) => result,
     }
 }
 
@@ -82,7 +101,8 @@ pub fn cancel_members<'i>(project: &Project, store: &Store, ids: impl IntoIterat
         let counts = sweep(project, store, Search { containing, ..Search::default() }, |waiting, _| {
             let is_member = waiting.contents.batch_id.as_deref().is_some_and(|id| cancelled.contains(id));
             let is_waiting = store.state_of(&waiting.job, now) != State::Running;
-            (is_member && is_waiting).then(|| Outcome::Fail(exception::cancelled_with_batch()))
+            (is_member && is_waiting && !waiting.job.queue.starts_with(SET_ASIDE))
+                .then(|| Outcome::Fail(exception::cancelled_with_batch()))
         });
         counts.map(|(count, _)| count)
     };
