@@ -14,6 +14,29 @@ mod between_stores {
     on_stores!([postgres, mysql, redis]: a_killed_dispatch_leaves_no_batch_that_never_ends);
 }
 
+mod offers {
+    use super::*;
+
+    on_stores!([redis]: a_crash_while_looking_at_a_job_costs_it_no_try);
+}
+
+fn a_crash_while_looking_at_a_job_costs_it_no_try(site: &Site) {
+    site.with_job_files().dispatch("Say word=precious");
+    let was_shown = Arc::new(AtomicBool::new(false));
+    let is_shown = was_shown.clone();
+    site.keep_queue_at(&relay(&site.url, move |chunk| {
+        let has_job = matches!(chunk, Chunk::Answer(bytes) if String::from_utf8_lossy(bytes).contains("precious"));
+        !(is_shown.fetch_or(has_job, SeqCst) || has_job)
+    }));
+    let worker = site.start("queue:work");
+    wait_until("Redis has answered with the job", || was_shown.load(SeqCst));
+    worker.signal(Signal::KILL);
+    worker.finish();
+
+    site.keep_queue_at(&site.url);
+    assert_eq!(site.ok("queue:work --drain").output(), ["precious"]);
+}
+
 fn kill_while_holding(site: &Site) {
     let worker = site.start("queue:work -q");
     wait_until("the job runs", || site.path("held").exists());

@@ -3,6 +3,7 @@
 use crate::support::*;
 use ::redis::Commands;
 use claimtag::core::clock;
+use claimtag::core::db::Access;
 use serde_json::Value;
 use std::io::Read;
 
@@ -112,16 +113,21 @@ fn a_missing_jobs_table_is_an_alert(site: &Site) {
 }
 
 fn jobs_that_were_deleted_do_not_run(site: &Site) {
-    let slow = "run = 'echo $ARG_N; [ $ARG_N != 50 ] || until [ -e go ]; do sleep 0.05; done'\n[args]\nn = 'int'";
-    site.job("Step", slow).pipe("dispatch Step --from -", csv_of_numbers(200)).exits(0);
-    let worker = site.start("queue:work --drain");
-    worker.prints("\n50\n", 1);
-    site.sql("delete from jobs where id > 50").write("go", "");
-    assert_eq!(worker.finish().exits(0).output().len(), 50);
+    site.sql("create table done (n integer)").job("Step", "sql = 'insert into done values (:n)'\n[args]\nn = 'int'");
+    site.pipe("dispatch Step --from -", csv_of_numbers(20_000)).exits(0);
+    let (worker, db) = (site.start("queue:work --drain -q"), site.db());
+    let count = || db.number("select count(*) from done", &[]);
+    wait_until("the worker is up to speed", || count().unwrap() > Some(300));
+    // It may lose a deadlock.
+    let delete = || db.transaction(Access::Write, || db.execute("delete from jobs", &[]).and_then(|_| count())).ok();
+    let done_before = eventually(delete);
+    worker.finish();
+    assert_eq!((count().unwrap(), site.errors().len()), (done_before, 0));
 }
 
 fn running_jobs_are_not_counted_as_ready_however_many(site: &Site) {
     site.with_many(&numbered("job", 6001));
+    site.ok("migrate");
     if site.kind == "redis" {
         let taken: Vec<String> = site.redis().lpop(key(site, ""), 6000.try_into().ok()).unwrap();
         let reservations = Vec::from_iter(taken.iter().map(|payload| (clock::now() + 90, payload)));
@@ -182,7 +188,7 @@ fn queues_that_differ_in_case_are_two(site: &Site) {
 }
 
 fn unique_keys_that_differ_by_a_trailing_space_are_two(site: &Site) {
-    site.job("Once", "run = 'true'\nunique = true\n[args]\nword = 'string'");
+    site.job("Once", "run = 'true'\nunique = '{word}'\n[args]\nword = 'string'");
     for word in ["a", "a ", "a", "a "] {
         site.dispatch(&format!("Once 'word={word}'"));
     }

@@ -8,7 +8,7 @@ on_stores!(a_job_is_set_aside_while_there_is_no_table_for_it, two_failures_of_on
 mod columns {
     use super::*;
 
-    on_stores!([postgres, mysql]: a_job_too_large_for_its_column_is_set_aside, a_payload_that_is_not_text_is_set_aside);
+    on_stores!([postgres, mysql]: a_member_too_large_to_cancel_stops_no_worker, a_job_too_large_for_its_column_is_set_aside, a_payload_that_is_not_text_is_set_aside);
 }
 
 mod packets {
@@ -44,13 +44,26 @@ fn a_job_is_set_aside_while_there_is_no_table_for_it(site: &Site) {
     assert_eq!(site.waiting()[0]["queue"], "default");
 }
 
+fn narrow_payloads(site: &Site, length: usize) {
+    site.sql(&match site.kind {
+        "postgres" => format!("alter table failed_jobs alter payload type varchar({length})"),
+        _ => format!("alter table failed_jobs modify payload varchar({length}) not null"),
+    });
+}
+
+fn a_member_too_large_to_cancel_stops_no_worker(site: &Site) {
+    let words = format!("word\n{}{}\nsmall\n", "small\n".repeat(199), "large".repeat(1000));
+    site.with_job_files().pipe("dispatch Fail --from - --batch all", words).exits(0);
+    site.dispatch("Say word=next");
+    narrow_payloads(site, 2000);
+    assert_eq!(site.run("queue:work --drain").exits(1).output(), ["next"]);
+    assert_eq!((site.column("select queue from jobs"), site.errors().len()), (vec![ASIDE.into()], 200));
+}
+
 fn a_job_too_large_for_its_column_is_set_aside(site: &Site) {
     site.with_job_files().dispatch("Fail word=x");
     let before = all(&site.open()).remove(0).payload;
-    site.sql(match site.kind {
-        "postgres" => "alter table failed_jobs alter payload type varchar(50)",
-        _ => "alter table failed_jobs modify payload varchar(50) not null",
-    });
+    narrow_payloads(site, 50);
     assert_eq!(work_past(site, "too long"), [before]);
 }
 
