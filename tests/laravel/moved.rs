@@ -89,7 +89,7 @@ fn without_php_one_that_needs_it_is_left_and_the_others_run() {
     app.move_to_sh("ShipOrder", "true");
     app.queue("ship:1 --batch");
     app.dispatch("ShipOrder order=2");
-    app.run_without_php("queue:work --drain").exits(2).says(&["the Laravel app", "stay on the queue"]);
+    app.run_without_php("queue:work --drain").exits(1).says(&["the Laravel app", "stay on the queue"]);
     assert_eq!(app.take_journal(), ["sh ShipOrder: 2"]);
     assert_eq!(app.column("select attempts from jobs"), ["0"]);
 }

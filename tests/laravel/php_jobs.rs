@@ -145,3 +145,16 @@ fn a_second_signal_does_not_wait_for_the_app_to_terminate() {
 fn a_job_on_redis_has_the_id_of_its_payload() {
     assert_eq!(same_under_both(&App::new("redis"), &["act:id"], 0)[1], "id: the payload's");
 }
+
+#[test]
+#[ignore = "needs PHP"]
+fn a_php_job_does_not_run_on_a_later_row_with_its_id() {
+    let app = App::new("sqlite");
+    app.write("claimtag.toml", "[models.Order]\nidentity = ['total']");
+    app.job("ReconcileOrder", crate::support::TAKES_ORDER);
+    (1..=2).for_each(|id| drop(app.dispatch(&format!("ReconcileOrder order={id}"))));
+    app.sql("delete from orders where id = 2").sql("insert into orders (id, customer_id, total) values (2, 1, 77777)");
+    app.drain().exits(1);
+    assert_eq!(app.take_journal().len(), 1);
+    assert!(matches!(&app.causes()[..], [cause] if cause.contains("ModelNotFoundException")), "{:?}", app.causes());
+}

@@ -77,7 +77,9 @@ fn imports() -> BTreeMap<Vec<String>, BTreeSet<Vec<String>>> {
         });
         let used = paths_after(source, "crate::").into_iter().chain(relative).map(|path| definer(&sources, &path));
         let children = sources.keys().filter(|child| child.len() == module.len() + 1 && child.starts_with(module));
-        let uses = |child: &&Vec<String>| source.replace("pub use ", "pub_use_").contains(&format!(" {}::", child.last().unwrap()));
+        let uses = |child: &&Vec<String>| {
+            source.replace("pub use ", "pub_use_").contains(&format!(" {}::", child.last().unwrap()))
+        };
         (module.clone(), used.chain(children.filter(uses).cloned()).filter(|other| other != module).collect())
     };
     sources.iter().map(named).collect()
@@ -92,7 +94,9 @@ fn each_part_imports_only_those_below_it() {
     };
     let imports = imports();
     let upward = imports.iter().filter(|(module, _)| module.len() > 1).flat_map(|(module, used)| {
-        used.iter().filter(|other| rank(other) > rank(module)).map(|other| format!("{} > {}", module.join("::"), other.join("::")))
+        used.iter()
+            .filter(|other| rank(other) > rank(module))
+            .map(|other| format!("{} > {}", module.join("::"), other.join("::")))
     });
     assert_eq!(Vec::from_iter(upward), [""; 0]);
     assert!(imports.values().map(BTreeSet::len).sum::<usize>() > 1000, "the imports were not found");
@@ -112,6 +116,8 @@ fn no_files_import_each_other_in_a_circle() {
             break;
         }
     }
-    let circles = left.iter().map(|(module, used)| format!("{} > {:?}\n", module.join("::"), Vec::from_iter(used.iter().map(|it| it.join("::")))));
+    let circles = left.iter().map(|(module, used)| {
+        format!("{} > {:?}\n", module.join("::"), Vec::from_iter(used.iter().map(|it| it.join("::"))))
+    });
     assert!(left.is_empty(), "{}", String::from_iter(circles));
 }

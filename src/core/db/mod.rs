@@ -21,7 +21,7 @@ mod value;
 pub use canceller::Canceller;
 pub use dialect::Dialect;
 pub use driver::{Access, Driver, Watch, WriteWindow};
-pub use errors::{Interrupted, Transient, is_transient};
+pub use errors::{Interrupted, Transient, Unanswered, is_transient};
 pub use handle::Db;
 pub use location::Location;
 pub use options::{is_security_option, libpq_variables};

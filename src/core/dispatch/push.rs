@@ -7,7 +7,7 @@ use super::{Plan, locks};
 use crate::core::clock;
 use crate::core::commit::Recorded;
 use crate::core::coord::cache::FOREVER;
-use crate::core::db::{Location, is_transient};
+use crate::core::db::{Location, Unanswered, is_transient};
 use crate::core::ledger::StoredCallback;
 use crate::core::model::Models;
 use crate::core::payload::{Keys, Lock, Name};
@@ -44,7 +44,9 @@ pub struct InDoubt;
 
 impl std::fmt::Display for InDoubt {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("the jobs may or may not be queued, so look with `claimtag queue:list` before you dispatch again")
+        f.write_str(
+            "the jobs may or may not have been queued, so look with `claimtag queue:list` before you dispatch again",
+        )
     }
 }
 
@@ -215,8 +217,7 @@ impl<'d> Dispatcher<'d> {
             let Err(error) = result else { return Ok(dispatched) };
             // After a commit whose answer was lost, the jobs may be there.
             if is_committing {
-                let is_in_doubt = is_transient(&error) && matches!(store.connection.location, Location::Server(_));
-                return Err(if is_in_doubt { error.context(InDoubt) } else { error });
+                return Err(if error.is::<Unanswered>() { error.context(InDoubt) } else { error });
             }
             taken.iter().for_each(|lock| store.locks.unlock(lock).unwrap_or_default());
             tries_left -= 1;

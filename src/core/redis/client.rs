@@ -2,7 +2,7 @@
 
 use super::scripts::Lua;
 use crate::core::clock;
-use crate::core::db::{Location, Target, TlsMode, Transient, Transport};
+use crate::core::db::{Location, Target, TlsMode, Transient, Transport, Unanswered};
 use anyhow::{Context, Result, anyhow, bail};
 use redis::{Cmd, FromRedisValue, Parser, RedisError, ToRedisArgs, Value};
 use std::cell::{Cell, RefCell};
@@ -110,18 +110,13 @@ impl Client {
         Ok(())
     }
 
-    /// False after an error that leaves it unknown whether the command ran.
-    pub fn is_connected(&self) -> bool {
-        self.connection.borrow().is_some()
-    }
-
     fn send(&self, command: &Cmd) -> Result<Result<Value, RedisError>> {
         self.connect()?;
         let mut slot = self.connection.borrow_mut();
         match slot.as_mut().expect("just connected").ask(command, ANSWER_TIMEOUT) {
             Err(error) if error.code().is_none() => {
                 *slot = None;
-                bail!(Transient(format!("lost the connection to {}: {error}", self.location)))
+                bail!(Unanswered(format!("lost the connection to {}: {error}", self.location)))
             }
             // After a failover, the name leads to another server.
             Err(error) if has_code(&error, "READONLY") => {

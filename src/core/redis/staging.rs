@@ -3,7 +3,7 @@
 use super::client::{Args, Client};
 use super::scripts;
 use crate::core::clock::Seconds;
-use crate::core::db::is_transient;
+use crate::core::db::Unanswered;
 use crate::core::transaction::Transactions;
 use anyhow::{Context, Result, ensure};
 use std::cell::{RefCell, RefMut};
@@ -115,9 +115,9 @@ impl Transactions for Staging {
             args.append(std::mem::take(&mut list.unsent));
             client.connect()?;
             let is_first: bool = match client.run(&scripts::PUBLISH, &args) {
-                Err(error) if is_transient(&error) && !client.is_connected() => client
-                    .run(&scripts::PUBLISH, &args)
-                    .context("the jobs may or may not have been queued: look with `claimtag queue:list`"),
+                Err(error) if error.is::<Unanswered>() => {
+                    client.run(&scripts::PUBLISH, &args).context(Unanswered("the answer to the commit was lost".into()))
+                }
                 result => result,
             }?;
             ensure!(is_first, Repeated);

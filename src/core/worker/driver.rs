@@ -137,7 +137,16 @@ impl Driver<'_> {
         for news in std::mem::take(&mut self.pool.news) {
             match news {
                 News::Ended(task, outcome, _) if task.error.is_some() => self.end_failed_command(&task, outcome),
-                News::Ended(task, outcome, is_counted_by_php) => {
+                News::Ended(mut task, outcome, is_counted_by_php) => {
+                    if let (
+                        Some(Decision::Retry { .. }),
+                        Outcome::Error(error) | Outcome::Fail(error) | Outcome::TimedOut(error),
+                    ) = (&task.concluding, &outcome)
+                    {
+                        task.remarks
+                            .notes
+                            .push(format!("the app's JobTimedOut listeners failed: {}", exception::split(error).1));
+                    }
                     let key = task.key;
                     self.held.tasks.insert(key, task);
                     self.tell(Event::Ended { key, outcome, is_counted_by_php });
@@ -218,9 +227,11 @@ impl Driver<'_> {
 
     fn prepare(&mut self, key: Key) {
         let (Some(task), mut has_tags) = (self.held.tasks.get_mut(&key), false) else { return };
-        task.arguments.each_tag(true, |_| has_tags = true);
+        // Laravel redeems its own tags, but knows nothing of witnesses.
+        let is_php = task.file.is_php();
+        task.arguments.each_tag(true, |tag| has_tags |= !is_php || tag.witness.is_some());
         // With one slot, a job must not overtake one whose rows are being read.
-        if task.file.is_php() || !has_tags && (self.crew.is_idle() || self.shared.options.limits.slots > 1) {
+        if !has_tags && (self.crew.is_idle() || self.shared.options.limits.slots > 1) {
             return self.tell(Event::Prepared(key, None));
         }
         self.take(key, 0).into_iter().for_each(|task| self.lend(Work::Redeem, task));

@@ -7,7 +7,7 @@ use super::machine::Event;
 use super::shared::{Message, Shared, lock};
 use crate::core::broker::{Holder, Want};
 use crate::core::commit::Ended;
-use crate::core::db::{Access, Canceller, Db, Dialect, Interrupted, Transient, is_transient};
+use crate::core::db::{Access, Canceller, Db, Interrupted, Transient, Unanswered, is_transient};
 use crate::core::handler::{Statements, Task, Tasks, warden};
 use crate::core::model::{Models, UsedColumns};
 use crate::core::payload::{Keys, Name};
@@ -214,8 +214,7 @@ impl<'s> Session<'s> {
                     self.shared.send(ends.map(|((task, ending), took)| report(task, Some(ending.decision), took)));
                     return Ok(());
                 }
-                // A file has no answer to lose.
-                Err(error) if is_transient(&error) && db.dialect() != Dialect::Sqlite => {
+                Err(error) if error.is::<Unanswered>() => {
                     let in_doubt =
                         |(task, ending): (Box<Task>, Ending)| (Event::InDoubt(task.key, ending.decision), task);
                     self.shared.send(

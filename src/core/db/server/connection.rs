@@ -3,7 +3,9 @@
 use super::link::{self, Batch, Failure, Link, ReadOnly, Status};
 use super::running::Running;
 use super::{Rows, Target};
-use crate::core::db::{Access, Canceller, Dialect, Driver, Param, Row, Table, Transient, Watch, is_transient};
+use crate::core::db::{
+    Access, Canceller, Dialect, Driver, Param, Row, Table, Transient, Unanswered, Watch, is_transient,
+};
 use anyhow::{Result, anyhow, bail};
 use std::cell::{Cell, RefCell, RefMut};
 use std::sync::Arc;
@@ -166,7 +168,7 @@ impl<L: Link> Server<L> {
             }
             Failure::Connection(reason) => {
                 self.link.take();
-                Transient(format!("lost the connection to {}: {reason}", self.target)).into()
+                Unanswered(format!("lost the connection to {}: {reason}", self.target)).into()
             }
         };
         if self.in_transaction() {
