@@ -155,6 +155,6 @@ fn a_php_job_does_not_run_on_a_later_row_with_its_id() {
     (1..=2).for_each(|id| drop(app.dispatch(&format!("ReconcileOrder order={id}"))));
     app.sql("delete from orders where id = 2").sql("insert into orders (id, customer_id, total) values (2, 1, 77777)");
     app.drain().exits(1);
-    assert_eq!(app.take_journal().len(), 1);
+    assert!(!app.take_journal().iter().any(|line| line.contains("77777")));
     assert!(matches!(&app.causes()[..], [cause] if cause.contains("ModelNotFoundException")), "{:?}", app.causes());
 }

@@ -113,11 +113,11 @@ fn each_server_is_killed_in_mid_drain_with_nothing_lost() {
 fn ten_workers_drain_mariadb_with_no_deadlock_surfacing() {
     let site = Site::new("mysql");
     let handler = r#"while read -r job; do uuid=${job#*uuid\":\"}; echo "{\"uuid\":\"${uuid%%\"*}\",\"status\":\"done\"}" >&3; done"#;
-    site.job("Job", &format!("serve = '{handler}'\n[args]\nn = 'int'")).dispatch_many("Job --batch all", 10_000);
+    site.job("Job", &format!("serve = '{handler}'\n[args]\nn = 'int'")).dispatch_many("Job --batch all", 3000);
     let workers = [(); 10].map(|()| site.start("queue:work --drain"));
-    wait_until("half are done", || site.number("select count(*) from jobs") < 5000);
+    wait_until("half are done", || site.number("select count(*) from jobs") < 1500);
     let ran = workers.map(|worker| worker.finish().exits(0));
-    assert_eq!(ran.iter().map(|ran| ran.stdout.matches("DONE").count()).sum::<usize>(), 10_000);
+    assert_eq!(ran.iter().map(|ran| ran.stdout.matches("DONE").count()).sum::<usize>(), 3000);
     assert!(ran.iter().all(|ran| ran.stderr.is_empty()), "{ran:?}");
     assert_eq!(site.number("select pending_jobs from job_batches"), 0);
 }

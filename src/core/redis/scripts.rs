@@ -116,6 +116,8 @@ scripts! {
         if call('llen', list) ~= length then
           return redis.error_reply('ERR jobs were evicted while being dispatched: set maxmemory-policy to noeviction')
         end
+        -- A dispatch ends in a job, and a worker's turn in a lock.
+        if #ARGV > cursor and tonumber(ARGV[#ARGV - 1]) < 0 then go_on_when_full() end
         call('set', receipt, sender, 'ex', memory)
         local function push_all(entries, first)
           local lists = {}
