@@ -83,7 +83,8 @@ pub fn main() -> Result<()> {
             .is_ok_and(|ready| ready > 0);
         let (lease, watched) = (presence.lease(), presence.watched());
         if is_orphaned {
-            stop(&watched.iter().map(|it| it.group).collect::<Vec<_>>(), GRACE);
+            let grace = GRACE.min(Duration::from_millis(lease.saturating_sub(now())) + GRACE_AFTER_LEASE);
+            stop(&watched.iter().map(|it| it.group).collect::<Vec<_>>(), grace);
             return Ok(());
         }
         let has_lapsed = lease > 0 && now() >= lease;

@@ -45,7 +45,7 @@ pub enum Liveness {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Present,
-    /// The store's clock says that it is gone, but that clock may have been set forward.
+    /// It seems to be gone, but the store's clock cannot prove that.
     Suspect,
     Gone,
 }
@@ -65,7 +65,10 @@ impl WorkerRecord {
     pub fn verdict(&self, liveness: Liveness, longest_silence: Duration, now: Seconds) -> Verdict {
         match liveness {
             Liveness::Dead => Verdict::Gone,
-            Liveness::Fenced if !self.jobs.is_empty() => Verdict::Gone,
+            Liveness::Fenced if self.jobs.is_empty() => Verdict::Present,
+            // Within that second it could wake, put its jobs back and take them again, and its record would not show it.
+            Liveness::Fenced if now <= self.seen_at => Verdict::Suspect,
+            Liveness::Fenced => Verdict::Gone,
             Liveness::Unknown if (now - self.seen_at) as f64 >= self.patience(longest_silence).as_secs_f64() => {
                 Verdict::Suspect
             }
@@ -100,6 +103,7 @@ impl Sightings {
             self.seen.insert(record.id.clone(), (record.clone(), since, was_suspect));
             let patience = if self.is_brief && was_suspect { GLANCE } else { record.patience(self.longest_silence) };
             match verdict {
+                Verdict::Suspect if *liveness == Liveness::Fenced && read[0] >= since + GLANCE => Verdict::Gone,
                 _ if *liveness == Liveness::Unknown && read[0] >= since + patience => Verdict::Gone,
                 Verdict::Suspect if self.is_brief && !was_suspect => Verdict::Present,
                 verdict => verdict,
