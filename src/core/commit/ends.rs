@@ -68,6 +68,13 @@ impl Committer {
     pub fn end_waiting(&self, endings: &[Ending]) -> Result<(Vec<bool>, Vec<Name>)> {
         let id = uuid::Uuid::new_v4().simple().to_string();
         let holder = Holder::Command(&id);
+        // A link that is done must give way to the next, which only a worker can build.
+        let is_done = |Ending { attempt, .. }: &Ending| {
+            let may_be_done = attempt.links > 0 && attempt.job.reserved_at.is_some();
+            Ok(may_be_done && self.recorded_outcome(attempt)? == Some(Outcome::Done))
+        };
+        let spared = endings.iter().map(is_done).collect::<Result<Vec<_>>>()?;
+        let endings = &Vec::from_iter(endings.iter().zip(&spared).filter(|(_, it)| !**it).map(|(it, _)| it.clone()));
         // If we die between two stores, the job must look abandoned, so that its next worker asks for its receipt.
         if self.is_ledger_apart || !self.broker.capabilities().exchanges_in_transactions {
             let seizures: Vec<_> = endings.iter().map(|ending| Change::Seize(&ending.attempt.job)).collect();
@@ -75,7 +82,8 @@ impl Committer {
         }
         let Ended { exchanged, recorded } =
             within(&*self.transactions, || self.end(holder, endings, &Want::default()))?;
-        Ok((exchanged.lost, self.finish(recorded)))
+        let mut lost = exchanged.lost.into_iter();
+        Ok((spared.iter().map(|is_spared| *is_spared || lost.next() == Some(true)).collect(), self.finish(recorded)))
     }
 
     /// For an abandoned job: how it ended, if the ledger has that already. It waits for a commit that is under way.
@@ -136,10 +144,16 @@ impl Committer {
         Ok(Recorded::default())
     }
 
-    /// Each attempt owns its overlap lock under another name, so one that is freed too late is nobody's any more.
+    /// A worker owns each overlap lock under a new name, and so can free it even if it has lost the job.
     fn change_distant_caches(&self, holder: Holder, endings: &[Ending]) -> Result<()> {
+        let are_own = self.are_locks_apart && matches!(holder, Holder::Worker(_));
+        endings
+            .iter()
+            .flat_map(|it| &it.attempt.overlap)
+            .filter(|_| are_own)
+            .try_for_each(|it| self.locks.unlock(it))?;
         let is_distant = |effect: &&Effect| match effect {
-            Effect::FreeOverlap(_) => self.are_locks_apart,
+            Effect::FreeOverlap(_) => self.are_locks_apart && !are_own,
             effect => matches!(effect, Effect::CountExceptions(_)),
         };
         let concerned: Vec<_> = endings.iter().filter(|it| it.effects.iter().any(|it| is_distant(&it))).collect();

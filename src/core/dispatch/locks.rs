@@ -52,7 +52,7 @@ pub fn overlap(file: &JobFile, job: &Job, uuid: &str, contents: &Contents) -> Re
     let Some(key) = &file.without_overlapping else { return Ok(None) };
     Ok(Some(Lock {
         key: cache::overlap_key(&file.class, &key.id(&contents.args)?),
-        owner: Some(overlap_owner(uuid, job)),
+        owner: Some(overlap_owner(uuid, job, fastrand::u64(..))),
     }))
 }
 

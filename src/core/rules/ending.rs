@@ -242,13 +242,13 @@ pub fn revive(attempt: &Attempt, failure: i64, job: NewJob) -> Vec<Effect> {
     effects
 }
 
-/// The owner of an attempt's overlap lock.
-pub fn overlap_owner(uuid: &str, job: &Job) -> String {
-    format!("{}#{}:{}", &uuid[..uuid.floor_char_boundary(64)], job.attempts, job.id)
+/// The owner of an attempt's overlap lock. `salt` tells it from others of its number, which were put back.
+pub fn overlap_owner(uuid: &str, job: &Job, salt: u64) -> String {
+    format!("{}#{}.{salt:x}:{}", &uuid[..uuid.floor_char_boundary(64)], job.attempts, job.id)
 }
 
 /// Which attempt at this job `owner` stands for, if any. Format 0.1 does not say, which counts as 0.
 pub fn attempt_of_owner(owner: &str, uuid: &str, job: &Job) -> Option<u32> {
     let (rest, id) = owner.strip_prefix(&uuid[..uuid.floor_char_boundary(64)])?.split_once(':')?;
-    (id.parse() == Ok(job.id)).then(|| rest.trim_start_matches('#').parse().unwrap_or(0))
+    (id.parse() == Ok(job.id)).then(|| rest.split(['#', '.']).nth(1).and_then(|it| it.parse().ok()).unwrap_or(0))
 }

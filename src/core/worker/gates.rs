@@ -27,6 +27,9 @@ pub struct Gates<'g> {
     pub locks: &'g dyn Cache,
     pub limiters: &'g dyn Limiters,
     pub retry_after: Duration,
+    /// No transaction covers both a lock and its job, so `lock_reserved` takes it once the job is ours. Otherwise two
+    /// workers that were offered one job would share its lock, and a crash could leave a lock that no job accounts for.
+    pub are_locks_apart: bool,
     /// The locks and limiters found closed, so that the jobs behind each cost one query between them.
     pub holders: HashMap<String, String>,
     pub throttled_until: HashMap<String, i64>,
@@ -45,11 +48,9 @@ impl Gates<'_> {
         pass: bool,
         now_ms: i64,
     ) -> Result<Option<Hold>> {
-        // No handler outlives its timeout, so a lock that lasts a little longer needs no renewing.
-        let lifetime =
-            attempt.settings.timeout.map_or(FOREVER, |timeout| clock::whole_seconds(timeout + self.retry_after) + 10);
+        let locks_now = pass && !self.are_locks_apart;
         if let Some(lock) = &attempt.overlap
-            && !self.is_lock_free(attempt, lock, pass.then_some(lifetime))?
+            && !self.is_lock_free(attempt, lock, locks_now)?
         {
             return Ok(Some(Hold::Gate { name: lock_gate(&lock.key), until: now_ms + LOCK_POLL_MS }));
         }
@@ -59,47 +60,64 @@ impl Gates<'_> {
                 known.map_or_else(|| self.limiters.throttle(name, limit, pass), |until| Ok(Some(until)))?
             {
                 self.throttled_until.insert(name.clone(), until);
-                attempt.overlap.iter().filter(|_| pass).try_for_each(|lock| self.locks.unlock(lock))?;
+                attempt.overlap.iter().filter(|_| locks_now).try_for_each(|lock| self.locks.unlock(lock))?;
                 return Ok(Some(Hold::Gate { name: format_compact!("limiter:{name}"), until }));
             }
         }
         match &attempt.unique {
             Some(lock) if pass && attempt.has_left_unique => self.locks.unlock(lock)?,
-            Some(lock) if pass && settings.extends_unique => self.locks.extend(lock, lifetime)?,
+            Some(lock) if pass && settings.extends_unique => self.locks.extend(lock, self.lifetime(attempt))?,
             _ => {}
         }
+        self.holders.extend(attempt.overlap.clone().filter(|_| pass).and_then(|lock| Some((lock.key, lock.owner?))));
         Ok(None)
+    }
+
+    /// Returns whether a job that went through `hold`, and is now reserved, may run.
+    pub fn lock_reserved(&self, attempt: &Attempt) -> Result<bool> {
+        let lock = attempt.overlap.as_ref().filter(|_| self.are_locks_apart);
+        lock.map_or(Ok(true), |lock| Ok(self.lock(attempt, lock)?.is_none()))
     }
 
     /// Frees what the attempts before this one left locked when they crashed.
     pub fn free_leftover(&mut self, attempt: &Attempt) -> Result<()> {
         let Some(lock) = &attempt.overlap else { return Ok(()) };
         self.holders.remove(&lock.key);
-        match self.locks.holder(&lock.key)?.filter(|holder| is_earlier_attempt(holder, attempt)) {
+        let is_earlier = |holder: &String| attempt_of(holder, attempt).is_some_and(|it| it < attempt.job.attempts);
+        match self.locks.holder(&lock.key)?.filter(is_earlier) {
             owner @ Some(_) => self.locks.unlock(&Lock { key: lock.key.clone(), owner }),
             None => Ok(()),
         }
     }
 
-    /// With a lifetime, takes it if it is.
-    fn is_lock_free(&mut self, attempt: &Attempt, lock: &Lock, lifetime: Option<Seconds>) -> Result<bool> {
-        let owner = lock.owner.as_deref().unwrap_or_default();
-        let is_another = |holder: &String| attempt_of_owner(holder, &attempt.uuid, &attempt.job).is_none();
-        let holder = match (self.holders.get(&lock.key).filter(|holder| is_another(holder)), lifetime) {
-            (Some(holder), _) => Some(holder.clone()),
-            (None, None) => self.locks.holder(&lock.key)?.filter(is_another),
-            (None, Some(lifetime)) => match self.locks.lock(&lock.key, owner, lifetime)? {
-                Some(holder) if is_earlier_attempt(&holder, attempt) => {
-                    self.free_leftover(attempt)?;
-                    self.locks.lock(&lock.key, owner, lifetime)?
-                }
-                holder => holder,
-            },
+    /// With `take`, takes it if it is.
+    fn is_lock_free(&mut self, attempt: &Attempt, lock: &Lock, take: bool) -> Result<bool> {
+        let is_another = |holder: &String| attempt_of(holder, attempt).is_none();
+        let holder = match self.holders.get(&lock.key).filter(|holder| is_another(holder)) {
+            Some(holder) => Some(holder.clone()),
+            None if take => self.lock(attempt, lock)?,
+            None => self.locks.holder(&lock.key)?.filter(is_another),
         };
         Ok(holder.map(|holder| self.holders.insert(lock.key.clone(), holder)).is_none())
     }
+
+    /// For a job that nobody else can have. Returns who is in the way.
+    fn lock(&self, attempt: &Attempt, lock: &Lock) -> Result<Option<String>> {
+        let take = || self.locks.lock(&lock.key, lock.owner.as_deref().unwrap_or_default(), self.lifetime(attempt));
+        match take()? {
+            Some(holder) if attempt_of(&holder, attempt).is_some_and(|number| number <= attempt.job.attempts) => {
+                self.locks.unlock(&Lock { key: lock.key.clone(), owner: Some(holder) }).and_then(|()| take())
+            }
+            holder => Ok(holder),
+        }
+    }
+
+    /// No handler outlives its timeout, so a lock that lasts a little longer needs no renewing.
+    fn lifetime(&self, attempt: &Attempt) -> Seconds {
+        attempt.settings.timeout.map_or(FOREVER, |timeout| clock::whole_seconds(timeout + self.retry_after) + 10)
+    }
 }
 
-fn is_earlier_attempt(owner: &str, attempt: &Attempt) -> bool {
-    attempt_of_owner(owner, &attempt.uuid, &attempt.job).is_some_and(|number| number < attempt.job.attempts)
+fn attempt_of(owner: &str, attempt: &Attempt) -> Option<u32> {
+    attempt_of_owner(owner, &attempt.uuid, &attempt.job)
 }

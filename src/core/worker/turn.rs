@@ -7,7 +7,7 @@ use crate::core::commit::{Committer, Ended};
 use crate::core::coord::Limiters;
 use crate::core::db::is_transient;
 use crate::core::payload::Name;
-use crate::core::rules::{Ending, Job, Report, WorkerRecord};
+use crate::core::rules::{Ending, Job, Key, Report, WorkerRecord};
 use crate::core::transaction::within;
 use anyhow::Result;
 use std::time::Duration;
@@ -57,6 +57,8 @@ struct Intake<'i, E: Examiner> {
     gates: Gates<'i>,
     room: Room,
     taken: Vec<(Reservation, E::Task)>,
+    /// The jobs whose verdict is from a receipt.
+    recorded: Vec<Key>,
     is_full: bool,
 }
 
@@ -68,14 +70,35 @@ enum Answer {
 
 impl Visit<'_> {
     pub fn run<E: Examiner>(&self, turn: &Turn, examiner: &mut E) -> Visited<E::Task> {
-        let (locks, limiters, retry_after) = (&*self.committer.locks, self.limiters, self.retry_after);
-        let gates =
-            Gates { locks, limiters, retry_after, holders: Default::default(), throttled_until: Default::default() };
+        let gates = Gates {
+            locks: &*self.committer.locks,
+            limiters: self.limiters,
+            retry_after: self.retry_after,
+            are_locks_apart: self.committer.are_locks_apart,
+            holders: Default::default(),
+            throttled_until: Default::default(),
+        };
         let room = turn.room.clone().unwrap_or_default();
-        let mut intake =
-            Intake { visit: self, examiner, troubled: &turn.troubled, gates, room, taken: Vec::new(), is_full: false };
+        let mut intake = Intake {
+            visit: self,
+            examiner,
+            troubled: &turn.troubled,
+            gates,
+            room,
+            taken: Vec::new(),
+            recorded: Vec::new(),
+            is_full: false,
+        };
         let mut visited = Visited { turned: Turned::default(), tasks: Vec::new(), cancelled_batches: Vec::new() };
         let result = self.exchange(turn, &mut intake, &mut visited);
+        let is_locked_out = |(it, _): &mut (Reservation, _)| {
+            result.is_ok() && it.verdict.is_none() && !intake.gates.lock_reserved(&it.attempt).unwrap_or(false)
+        };
+        visited.turned.strays = intake.taken.extract_if(.., is_locked_out).map(|(it, _)| it).collect();
+        // A job that may not be ours can be given no end but the one that the ledger has.
+        for (reservation, _) in intake.taken.iter_mut().filter(|_| result.is_err()) {
+            reservation.verdict.take_if(|_| !intake.recorded.contains(&reservation.key));
+        }
         let (reservations, tasks) = intake.taken.into_iter().unzip();
         match result {
             Ok(()) => {
@@ -235,8 +258,13 @@ impl<E: Examiner> Intake<'_, E> {
         if is_abandoned && may_take {
             match committer.recorded_outcome(&attempt) {
                 Ok(None) => {}
-                Ok(outcome) if reservation.bookkeeper == Bookkeeper::Worker => reservation.verdict = outcome,
-                Ok(outcome) => (reservation.verdict, reservation.bookkeeper) = (outcome, Bookkeeper::DoneByPhp),
+                Ok(outcome) => {
+                    reservation.verdict = outcome;
+                    self.recorded.push(reservation.key);
+                    if reservation.bookkeeper != Bookkeeper::Worker {
+                        reservation.bookkeeper = Bookkeeper::DoneByPhp;
+                    }
+                }
                 Err(error) if !is_transient(&error) => return Err(error),
                 Err(_) => return Ok(Answer::Pass(Hold::Gate { name: "ledger".into(), until: now_ms + 1000 })),
             }

@@ -23,6 +23,8 @@ pub struct Jobs {
     /// For the next turn.
     ends: Vec<PendingEnd>,
     lease_length: Duration,
+    /// When the worker's one lease began, as the warden has it. Once it has run out, others may take every job.
+    lease_since: Duration,
     pub actions: Vec<Action>,
 }
 
@@ -46,7 +48,14 @@ enum Stage {
 
 impl Jobs {
     pub fn new(slots: usize, lease_length: Duration) -> Self {
-        Self { all: BTreeMap::new(), room: Room::new(slots), ends: Vec::new(), lease_length, actions: Vec::new() }
+        Self {
+            all: BTreeMap::new(),
+            room: Room::new(slots),
+            ends: Vec::new(),
+            lease_length,
+            lease_since: Duration::ZERO,
+            actions: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,15 +79,18 @@ impl Jobs {
         self.active().map(|held| (&held.reservation.attempt.uuid, held.started))
     }
 
-    pub fn covered_since(&self) -> Option<Duration> {
-        self.active().map(|held| held.covered_since).min()
+    /// Moves the lease on as far as the running jobs allow, and returns when it began.
+    pub fn cover(&mut self, now: Duration) -> Duration {
+        self.lease_since = self.active().map(|held| held.covered_since).fold(now, Duration::min).max(self.lease_since);
+        self.actions.push(Action::Cover(self.lease_since));
+        self.lease_since
     }
 
     fn hold(&mut self, reservation: Reservation, stage: Stage, covered_since: Duration) {
         self.all.insert(reservation.key, Held { reservation, stage, started: None, covered_since, has_lapsed: false });
     }
 
-    /// Takes in a job from a turn that began at `began`.
+    /// Takes in a job that was reserved under the lease that began at `began`.
     pub fn admit(&mut self, mut reservation: Reservation, began: Duration, now: Now) {
         let (Reservation { key, slot, style, .. }, verdict) = (reservation.clone(), reservation.verdict.take());
         self.room.take(slot, &reservation.kind, style, reservation.attempt.job.payload.len());
@@ -90,9 +102,12 @@ impl Jobs {
         }
     }
 
-    /// Gives back a job that may or may not have been reserved.
-    pub fn give_back(&mut self, reservation: Reservation, now: Now) {
-        let (key, ending) = (reservation.key, reservation.attempt.end(Outcome::put_back(""), false, now.store));
+    /// Gives back a job that may or may not have been reserved. One that has a receipt ends instead: put back, it
+    /// would no longer look abandoned, and nobody would ask for that.
+    pub fn give_back(&mut self, mut reservation: Reservation, now: Now) {
+        let is_counted_by_php = reservation.bookkeeper == Bookkeeper::DoneByPhp;
+        let outcome = reservation.verdict.take().unwrap_or(Outcome::put_back(""));
+        let (key, ending) = (reservation.key, reservation.attempt.end(outcome, is_counted_by_php, now.store));
         self.hold(reservation, Stage::Ending, now.monotonic);
         self.ends.push(PendingEnd { key, ending, took: None, if_gone: None });
     }
@@ -101,11 +116,8 @@ impl Jobs {
         let Some(held) = self.all.get_mut(&key).filter(|held| matches!(held.stage, Stage::Preparing)) else { return };
         (held.stage, held.started) = (Stage::Running, Some(now.monotonic));
         let has_lapsed = held.has_lapsed || now.monotonic >= held.covered_since + self.lease_length;
-        match if has_lapsed {
-            Some(Outcome::put_back("its reservation ran out before it could start"))
-        } else {
-            outcome
-        } {
+        let is_too_late = has_lapsed && held.reservation.style != Style::Unrun;
+        match is_too_late.then(|| Outcome::put_back("its reservation ran out before it could start")).or(outcome) {
             Some(outcome) => self.ended(key, outcome, false, now),
             None => self.actions.push(Action::Start { key, slot: held.reservation.slot }),
         }
@@ -195,6 +207,7 @@ impl Jobs {
 
     pub fn renewed(&mut self, began: Duration, leases: Option<Vec<Name>>, now: Now) {
         let (leases, mut lost) = (leases.map(foldhash::HashSet::from_iter), foldhash::HashSet::default());
+        self.lease_since = self.lease_since.max(began);
         for (key, held) in &mut self.all {
             held.has_lapsed |= now.monotonic >= held.covered_since + self.lease_length;
             if leases.as_ref().is_none_or(|leases| leases.contains(&held.reservation.attempt.job.lease)) {

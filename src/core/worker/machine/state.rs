@@ -60,6 +60,7 @@ struct Turns {
 
 struct UnderWay {
     began: Duration,
+    lease_since: Duration,
     ends: Vec<PendingEnd>,
     has_room: bool,
     is_thorough: bool,
@@ -253,9 +254,10 @@ impl Machine {
                 (turn.is_afresh, std::mem::take(&mut turn.freed_locks));
         }
         let (has_room, is_thorough) = (budget.is_some(), turn.is_thorough && self.jobs.is_empty());
-        self.turns.under_way = Some(UnderWay { began: now, ends: turn.ends.clone(), has_room, is_thorough });
+        let lease_since = if has_room { self.jobs.cover(now) } else { now };
+        self.turns.under_way =
+            Some(UnderWay { began: now, lease_since, ends: turn.ends.clone(), has_room, is_thorough });
         self.turns.due_at = now + TURN_EVERY;
-        self.jobs.actions.extend(has_room.then(|| Action::Cover(self.jobs.covered_since().unwrap_or(now))));
         self.jobs.actions.push(Action::Turn(turn));
     }
 
@@ -278,7 +280,7 @@ impl Machine {
         }
         let has_taken = !turned.reserved.is_empty();
         self.summary.attempts += (turned.reserved.len() + turned.strays.len()) as u64;
-        turned.reserved.drain(..).for_each(|reservation| self.jobs.admit(reservation, turn.began, now));
+        turned.reserved.drain(..).for_each(|reservation| self.jobs.admit(reservation, turn.lease_since, now));
         turned.strays.drain(..).for_each(|reservation| self.jobs.give_back(reservation, now));
         self.jobs.room.close_groups();
         self.commands.waiting.extend(turned.failed_commands.iter().filter(|_| self.stopping.signals < 2));
