@@ -30,6 +30,10 @@ crash store="sqlite" seed="1": release
         CLAIMTAG_TEST_BINARY=$PWD/target/release/claimtag \
         sh tests/servers.sh cargo test --test worker chaos::{{ store }} -- --include-ignored --nocapture
 
+# Simulate a range of seeds, or replay one seed with a trace
+simulate seeds="0..1000000":
+    CLAIMTAG_SEEDS={{ seeds }} cargo test --profile simulate --test simulation chosen_seeds -- --ignored --nocapture
+
 # Fuzz the parsers for ten minutes each: php, envelope, text, settings, source, wire
 fuzz *targets:
     sh tests/fuzz/run.sh {{ targets }}
