@@ -20,5 +20,5 @@ pub mod warden;
 
 pub use pool::{News, Pool};
 pub use process::Channel;
-pub use sql::Statements;
+pub use sql::{Program, Statements};
 pub use task::{Arguments, Remarks, Task, Tasks};

@@ -3,6 +3,7 @@
 use super::document::Document;
 use super::{sql_effects, sql_text};
 use crate::core::db::{Db, Dialect, Param};
+use crate::core::model::UsedColumns;
 use crate::core::payload::Data;
 use crate::core::project::names;
 use anyhow::{Context, Result, anyhow};
@@ -16,6 +17,14 @@ pub struct Statements {
     may_change_session: bool,
     /// As they were written. Only on MySQL, which cannot list them.
     temporary_tables: Vec<String>,
+}
+
+/// A job file's statements, as one worker runs them.
+pub struct Program {
+    pub statements: Statements,
+    pub used_columns: Vec<UsedColumns>,
+    /// They commit with the end of their job.
+    pub is_atomic: bool,
 }
 
 struct Statement {

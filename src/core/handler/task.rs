@@ -2,6 +2,7 @@
 
 use super::document::Document;
 use super::php;
+use super::sql::Program;
 use crate::core::db::is_transient;
 use crate::core::ledger::Batch;
 use crate::core::model::{Models, Query, Redeemed, Refusal, UsedColumns, Wanted, conform};
@@ -23,6 +24,8 @@ pub struct Task {
     pub arguments: Arguments,
     /// The batch that it is a member or a callback of.
     pub batch: Option<Arc<Batch>>,
+    /// Of a `sql` job.
+    pub program: Option<Arc<Program>>,
     pub remarks: Remarks,
     /// The end that Laravel is being told of.
     pub concluding: Option<Decision>,
@@ -107,6 +110,7 @@ impl Task {
             envelope,
             arguments,
             batch,
+            program: None,
             remarks,
             concluding: None,
             error: None,

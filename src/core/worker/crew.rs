@@ -21,28 +21,16 @@ const STALL: Duration = Duration::from_millis(20);
 /// How many threads work side by side on a server when none has stalled. Each has a connection.
 const MOST_ON_SERVER: usize = 4;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Work {
-    Redeem,
-    /// With `true`, the jobs' ends commit with their statements.
-    Statements(bool),
-}
-
-struct Order {
-    work: Work,
-    /// Of one kind.
-    tasks: Tasks,
-}
-
 pub struct Crew {
     shared: Arc<Shared>,
     hands: Vec<Hand>,
-    waiting: VecDeque<Order>,
+    /// Each order is of one kind of job.
+    waiting: VecDeque<Tasks>,
     most_at_once: usize,
 }
 
 struct Hand {
-    orders: Sender<Order>,
+    orders: Sender<Tasks>,
     thread: JoinHandle<()>,
     busy_since: Option<Instant>,
     current: Arc<Current>,
@@ -58,16 +46,13 @@ impl Crew {
         self.waiting.is_empty() && self.hands.iter().all(|hand| hand.busy_since.is_none())
     }
 
-    pub fn add(&mut self, work: Work, task: Box<Task>) {
-        let fits = |order: &&mut Order| {
-            let first = &order.tasks[0];
-            order.work == work
-                && Arc::ptr_eq(&first.file, &task.file)
-                && (work == Work::Redeem || first.slot == task.slot)
-        };
-        match self.waiting.iter_mut().find(fits) {
-            Some(order) => order.tasks.push(task),
-            None => self.waiting.push_back(Order { work, tasks: vec![task] }),
+    /// One with a program is run, and any other gets its rows.
+    pub fn add(&mut self, task: Box<Task>) {
+        let place =
+            |task: &Task| (Arc::as_ptr(&task.file), task.program.as_ref().map(|it| (Arc::as_ptr(it), task.slot)));
+        match self.waiting.iter_mut().find(|order| place(&order[0]) == place(&task)) {
+            Some(order) => order.push(task),
+            None => self.waiting.push_back(vec![task]),
         }
     }
 
@@ -116,13 +101,13 @@ impl Crew {
     }
 }
 
-fn serve(index: usize, shared: &Shared, orders: &Receiver<Order>, current: &Current) {
+fn serve(index: usize, shared: &Shared, orders: &Receiver<Tasks>, current: &Current) {
     let project = Rc::new(Project::with(shared.settings.clone()));
     let models = Models::new(project.clone(), Access::Write);
     let mut session = Session::new(shared, &project, &models, current);
-    for Order { work, mut tasks } in orders {
-        if let Work::Statements(is_atomic) = work {
-            session.run(tasks, is_atomic, shared.options.limits.slots > 1);
+    for mut tasks in orders {
+        if let Some(program) = tasks[0].program.clone() {
+            session.run(tasks, program, shared.options.limits.slots > 1);
             shared.send([Message::Idle(index)]);
             continue;
         }

@@ -1,9 +1,9 @@
 //! The worker's main thread: it tells the machine what has happened, and carries out what that decides. It waits for
 //! nothing but `poll`, so no database and no reader of our output can delay a timeout or a signal.
 
-use super::crew::{Crew, Work};
+use super::crew::Crew;
 use super::keeper::Keeper;
-use super::machine::{Action, Event, Machine, Style, Summary, Turn};
+use super::machine::{Action, Event, Machine, Summary, Turn};
 use super::shared::{Message, Shared, lock};
 use super::signals;
 use crate::core::clock::monotonic;
@@ -73,7 +73,6 @@ pub struct Driver<'d> {
 pub struct Held {
     /// The tasks that neither the pool nor the crew has.
     tasks: HashMap<Key, Box<Task>>,
-    styles: HashMap<Key, Style>,
     with_crew: HashSet<Key>,
     to_conclude: HashMap<Key, (usize, Decision)>,
     /// For the history, of the jobs that the crew has ended.
@@ -162,7 +161,6 @@ impl Driver<'_> {
                 Message::Event(event) => self.tell(event),
                 Message::Turned(turned, tasks) => {
                     self.held.tasks.extend(tasks.into_iter().map(|task| (task.key, task)));
-                    self.held.styles.extend(turned.reserved.iter().map(|it| (it.key, it.style)));
                     self.tell(Event::Turned(turned));
                 }
                 Message::Returned(task, event) => self.take_back(task, event),
@@ -188,25 +186,20 @@ impl Driver<'_> {
             Action::Turn(turn) => (self.ask_clerk)(turn, std::mem::take(&mut self.held.reports)),
             Action::Cover(since) => self.keeper.cover(self.shared, since),
             Action::Prepare(key) => self.prepare(key),
-            Action::Start { key, slot } => {
-                let Some(task) = self.take(key, slot) else { return };
-                match self.held.styles.get(&key) {
-                    Some(Style::Statements(is_atomic)) => self.lend(Work::Statements(*is_atomic), task),
-                    _ => self.start(task),
-                }
-            }
+            Action::Start { key, slot } => match self.take(key, slot) {
+                Some(task) if task.program.is_some() => self.lend(task),
+                task => task.into_iter().for_each(|task| self.start(task)),
+            },
             Action::Conclude { key, slot, decision } => match self.take(key, slot) {
                 Some(task) => self.start(Box::new(Task { concluding: Some(decision), ..*task })),
                 // It was stopped while its rows were being read.
                 None => self.held.to_conclude.extend([(key, (slot, decision))]),
             },
-            Action::StartFailedCommand { key, slot } => {
-                self.take(key, slot).into_iter().for_each(|it| self.lend(Work::Redeem, it))
-            }
+            Action::StartFailedCommand { key, slot } => self.take(key, slot).into_iter().for_each(|it| self.lend(it)),
             Action::Stop(key, why) if self.held.with_crew.contains(&key) => self.crew.stop(key, why),
             Action::Stop(key, why) => self.pool.stop(key, why),
             Action::Report(key, report) => {
-                self.held.styles.remove(&key);
+                self.held.with_crew.remove(&key);
                 let mut remarks = self.held.tasks.remove(&key).map(|task| task.remarks).unwrap_or_default();
                 if let Some(report) = report {
                     self.announce(&report.attempt, &mut remarks);
@@ -234,23 +227,24 @@ impl Driver<'_> {
         if !has_tags && (self.crew.is_idle() || self.shared.options.limits.slots > 1) {
             return self.tell(Event::Prepared(key, None));
         }
-        self.take(key, 0).into_iter().for_each(|task| self.lend(Work::Redeem, task));
+        self.take(key, 0).into_iter().for_each(|task| self.lend(task));
     }
 
-    fn lend(&mut self, work: Work, task: Box<Task>) {
+    fn lend(&mut self, task: Box<Task>) {
         self.held.with_crew.insert(task.key);
-        self.crew.add(work, task);
+        self.crew.add(task);
     }
 
     fn take_back(&mut self, task: Box<Task>, event: Event) {
         let key = task.key;
-        self.held.with_crew.remove(&key);
+        // It may have been stopped, and reported, while its rows were being read.
+        let is_wanted = self.held.with_crew.remove(&key);
         let stop = lock(&self.shared.stops).remove(&key);
         match (&task.error, stop) {
             (Some(_), Some(why)) => return self.end_failed_command(&task, why.outcome()),
             (Some(_), None) if task.file.failed.is_none() => return self.end_failed_command(&task, Outcome::Done),
             (Some(_), None) => return self.pool.start(task),
-            (None, _) => self.held.tasks.extend(self.held.styles.contains_key(&key).then_some((key, task))),
+            (None, _) => self.held.tasks.extend(is_wanted.then_some((key, task))),
         }
         if let Event::Committed(_, report) = &event {
             self.held.reports.push(report.clone());

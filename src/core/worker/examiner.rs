@@ -5,15 +5,16 @@ use super::machine::{Bookkeeper, Reservation, Style};
 use super::shared::Shared;
 use super::turn::{self, Examined};
 use crate::core::coord::cache::{Flag, exceptions_key};
+use crate::core::db::Location;
 use crate::core::dispatch::{self, locks};
-use crate::core::handler::{Arguments, Task, php};
+use crate::core::handler::{Arguments, Program, Statements, Task, php};
 use crate::core::ledger::Batch;
 use crate::core::payload::{Body, Contents, Envelope, KeyError, Keys, Name, command};
-use crate::core::project::{Handler, JobFile, Lookup, Project};
+use crate::core::project::{Argument, Handler, JobFile, Lookup, Project};
 use crate::core::rules::{Attempt, Job, Key, Outcome, PhpExceptions, exception};
 use crate::core::store::Store;
 use crate::core::upkeep::{Reader, describe, job_name};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +31,9 @@ pub struct Examiner<'e> {
     store: &'e Store,
     /// Stands in for the file of a job that the Laravel app runs, or whose payload cannot be read.
     php: Arc<JobFile>,
-    is_in_main_database: bool,
+    /// The main database.
+    rows: Location,
+    programs: Vec<(Arc<JobFile>, Arc<Program>)>,
     /// As of this turn.
     batches: HashMap<Name, Option<Arc<Batch>>>,
     /// Whether each class of the app might take a unique lock.
@@ -58,7 +61,8 @@ impl<'e> Examiner<'e> {
             shared,
             store,
             php: php::job_file(),
-            is_in_main_database: project.main_database()?.location == store.connection.location,
+            rows: project.main_database()?.location,
+            programs: Vec::new(),
             batches: HashMap::default(),
             may_be_unique: HashMap::default(),
             last_key: 0,
@@ -218,24 +222,45 @@ impl<'e> Examiner<'e> {
         may_hide_lock.then_some("its class may hold a unique lock")
     }
 
-    fn style(&self, attempt: &Attempt, file: &JobFile, bookkeeper: Bookkeeper) -> Style {
-        let committer = &self.store.committer;
+    fn program(&mut self, file: &Arc<JobFile>, written: &[String], is_atomic: bool) -> Result<Arc<Program>> {
+        self.programs.retain(|(known, _)| known.name != file.name || Arc::ptr_eq(known, file));
+        let is_it = |(known, program): &&(Arc<JobFile>, Arc<Program>)| {
+            Arc::ptr_eq(known, file) && program.is_atomic == is_atomic
+        };
+        if let Some((_, program)) = self.programs.iter().find(is_it) {
+            return Ok(program.clone());
+        }
+        let statements = Statements::new(written, self.rows.dialect().context("the main database is not SQL")?)?;
+        let used = |argument: &Argument| Some((argument.name.clone(), statements.columns_of(&argument.name)?));
+        let program =
+            Arc::new(Program { used_columns: file.args.iter().filter_map(used).collect(), statements, is_atomic });
+        Ok(self.programs.push_mut((file.clone(), program)).1.clone())
+    }
+
+    /// Fails if the job's statements must not be run.
+    fn style(&mut self, attempt: &Attempt, task: &mut Task, bookkeeper: Bookkeeper) -> Result<Style> {
+        let (committer, file) = (&self.store.committer, &task.file);
         let has_distant_effects = committer.is_ledger_apart || committer.are_locks_apart && attempt.overlap.is_some();
-        match file.handler {
-            Some(Handler::Sql(_)) => {
-                Style::Statements(self.is_in_main_database && !has_distant_effects && bookkeeper == Bookkeeper::Worker)
+        Ok(match &file.handler {
+            Some(Handler::Sql(written)) => {
+                let is_atomic = self.rows == self.store.connection.location
+                    && !has_distant_effects
+                    && bookkeeper == Bookkeeper::Worker;
+                let program = task.program.insert(self.program(file, written, is_atomic)?);
+                // What one job leaves in the session, or a procedure's own commit, must not reach another.
+                Style::Statements(is_atomic && !program.statements.may_change_session())
             }
             // A job that waits in a handler's hands would use up its start, or keep its lock for longer than that lasts.
             _ if file.rate_limit.is_some() || attempt.overlap.is_some() => Style::Process(1),
             _ => Style::Process(file.prefetch.max(1)),
-        }
+        })
     }
 
-    fn verdict(&self, attempt: &Attempt, task: &Task, style: Style) -> Option<Outcome> {
+    fn verdict(&self, attempt: &Attempt, task: &Task) -> Option<Outcome> {
         let (Attempt { job, name, settings, .. }, is_php) = (attempt, task.file.is_php());
         let is_cancelled =
             |batch: &Arc<Batch>| batch.state.cancelled_at.is_some() && (batch.connection.is_some() || !is_php);
-        let number = if style == Style::Statements(true) {
+        let number = if task.program.as_ref().is_some_and(|program| program.is_atomic) {
             job.attempts.saturating_sub(FREE_CRASHES).max(1)
         } else {
             job.attempts
@@ -280,9 +305,11 @@ impl turn::Examiner for Examiner<'_> {
             self.wants_php = !self.is_php_troubled;
             return Ok(if self.is_php_troubled { Examined::NoHandler } else { Examined::NotYet });
         }
-        let style = self.style(&attempt, &file, bookkeeper);
+        let style = self.style(&attempt, &mut task, bookkeeper);
         let flaw = flaw.map(|error| Outcome::Fail(format!("{}: {error:#}", exception::PAYLOAD)));
-        let verdict = flaw.or_else(|| self.verdict(&attempt, &task, style));
+        let mistake = style.as_ref().err().map(|error| Outcome::Fail(format!("{}: {error}", exception::HANDLER)));
+        let (style, verdict) =
+            (style.unwrap_or(Style::Unrun), flaw.or(mistake).or_else(|| self.verdict(&attempt, &task)));
         if let Some(most) = attempt.settings.max_exceptions.take_if(|_| is_php) {
             let count = match self.store.flags.get(&[exceptions_key(&attempt.uuid)])?[..] {
                 [Some(Flag::Number(count))] => count,

@@ -8,15 +8,14 @@ use super::shared::{Message, Shared, lock};
 use crate::core::broker::{Holder, Want};
 use crate::core::commit::Ended;
 use crate::core::db::{Access, Canceller, Db, Interrupted, Transient, Unanswered, is_transient};
-use crate::core::handler::{Statements, Task, Tasks, warden};
-use crate::core::model::{Models, UsedColumns};
+use crate::core::handler::{Program, Task, Tasks, warden};
+use crate::core::model::Models;
 use crate::core::payload::{Keys, Name};
-use crate::core::project::{Argument, Handler, JobFile, Project};
+use crate::core::project::Project;
 use crate::core::rules::{Ending, Key, Outcome, Report, exception};
 use crate::core::store::Store;
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -29,11 +28,6 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// The job whose statements a thread is running, and what stops them.
 pub type Current = Mutex<Option<(Key, Canceller)>>;
 
-struct Program {
-    statements: Statements,
-    used_columns: Vec<UsedColumns>,
-}
-
 pub struct Session<'s> {
     shared: &'s Shared,
     project: &'s Project,
@@ -41,18 +35,14 @@ pub struct Session<'s> {
     current: &'s Current,
     keys: Keys,
     store: Option<Store>,
-    programs: Vec<(Arc<JobFile>, Rc<Program>)>,
 }
 
 /// Jobs of one kind, oldest first.
 struct Group {
     tasks: VecDeque<Box<Task>>,
-    /// Their ends commit with their statements.
-    is_atomic: bool,
+    program: Arc<Program>,
     /// How many of the first have rows in place of their tags.
     redeemed: usize,
-    /// How many of the first the next transaction may take.
-    limit: usize,
     /// How many more transactions take one job each, to find the one that a commit objects to.
     singly: usize,
     slow: Option<Key>,
@@ -61,15 +51,16 @@ struct Group {
 
 impl<'s> Session<'s> {
     pub fn new(shared: &'s Shared, project: &'s Project, models: &'s Models, current: &'s Current) -> Self {
-        Self { shared, project, models, current, keys: project.keys(), store: None, programs: Vec::new() }
+        Self { shared, project, models, current, keys: project.keys(), store: None }
     }
 
     /// Sends each task back to the main thread, with what came of it.
-    pub fn run(&mut self, tasks: Tasks, is_atomic: bool, is_contended: bool) {
+    pub fn run(&mut self, tasks: Tasks, program: Arc<Program>, is_contended: bool) {
         let (tasks, progressed) = (tasks.into(), Instant::now());
-        let mut group = Group { tasks, is_atomic, redeemed: 0, limit: usize::MAX, singly: 0, slow: None, progressed };
+        let mut group = Group { tasks, program, redeemed: 0, singly: 0, slow: None, progressed };
         while let Some(first) = group.tasks.front_mut() {
-            let stopped = lock(&self.shared.stops).get(&first.key).map(|why| why.outcome());
+            let may_stop = first.verdict != Some(Outcome::Done);
+            let stopped = lock(&self.shared.stops).get(&first.key).filter(|_| may_stop).map(|why| why.outcome());
             if let Some(outcome) = stopped.or(first.verdict.take()) {
                 // Those behind it may be about to be cancelled with their batch.
                 let may_cancel = first.batch.as_ref().is_some_and(|batch| !batch.state.allow_failures);
@@ -85,7 +76,7 @@ impl<'s> Session<'s> {
                 Err(error) if !is_transient(&error) => group.tasks[0].verdict = Some(failed(&error)),
                 Err(_) if group.progressed.elapsed() < PATIENCE => std::thread::sleep(group.progressed.elapsed() / 8),
                 // The queue is in the same trouble, and the worker will say so.
-                Err(_) if is_atomic => self.shared.send(group.take(usize::MAX).map(unstarted)),
+                Err(_) if group.program.is_atomic => self.shared.send(group.take(usize::MAX).map(unstarted)),
                 Err(error) => {
                     self.shared.send([Message::Blocked(Name::new(&group.tasks[0].file.name), format!("{error:#}"))]);
                     group.tasks[0].verdict = Some(Outcome::put_back(format!("{error:#}")));
@@ -97,32 +88,23 @@ impl<'s> Session<'s> {
     /// One transaction. Unless it fails, it ends some jobs or finds out what to do differently.
     fn transact(&mut self, group: &mut Group, is_contended: bool) -> Result<()> {
         let db = self.project.open(&self.project.main_database()?.location, Access::Write)?;
-        if group.is_atomic && self.store.is_none() {
+        if group.program.is_atomic && self.store.is_none() {
             self.store = Some(self.shared.open_store(self.project)?);
         }
         db.serve_worker()?;
-        let program = match self.compile(&db, &group.tasks[0].file) {
-            Ok(program) => program,
-            Err(problem) => {
-                group.tasks[0].verdict = Some(Outcome::Fail(format!("{}: {problem}", exception::HANDLER)));
-                return Ok(());
-            }
-        };
         let redeemed = std::mem::take(&mut group.redeemed);
         group.tasks.iter_mut().take(redeemed).try_for_each(|task| task.unredeem(&self.keys))?;
-        // What one job leaves in the session, or a procedure's own commit, must not reach another.
-        let is_alone = program.statements.may_change_session() || group.singly > 0;
         let window = db.write_window(is_contended);
         std::thread::sleep(window.opens_in);
         self.models.expire();
         db.begin(Access::Write)?;
-        let result = match self.run_some(&db, &program, group, is_alone, Instant::now() + window.length) {
-            Ok(Some(took)) if group.is_atomic => self.commit_with_ends(&db, group, took),
+        let result = match self.run_some(&db, group, Instant::now() + window.length) {
+            Ok(Some(took)) if group.program.is_atomic => self.commit_with_ends(&db, group, took),
             Ok(Some(_)) => self.commit_apart(&db, group),
             other => other.map(drop),
         };
         db.rollback();
-        if program.statements.may_change_session() {
+        if group.program.statements.may_change_session() {
             // A connection that cannot be reset is dropped.
             let _ = db.reset_session();
         }
@@ -130,16 +112,9 @@ impl<'s> Session<'s> {
     }
 
     /// Returns how long each job took, unless the transaction must be undone.
-    fn run_some(
-        &self,
-        db: &Db,
-        program: &Program,
-        group: &mut Group,
-        is_alone: bool,
-        deadline: Instant,
-    ) -> Result<Option<Vec<Duration>>> {
+    fn run_some(&self, db: &Db, group: &mut Group, deadline: Instant) -> Result<Option<Vec<Duration>>> {
         let (mut took, has_company) = (Vec::new(), group.tasks.len() > 1);
-        let limit = std::mem::replace(&mut group.limit, usize::MAX).min(if is_alone { 1 } else { usize::MAX });
+        let limit = if group.singly > 0 { 1 } else { usize::MAX };
         for (index, task) in group.tasks.iter_mut().take(limit).enumerate() {
             let started = Instant::now();
             let is_apart = task.verdict.is_some()
@@ -152,18 +127,17 @@ impl<'s> Session<'s> {
             Task::redeem(
                 std::slice::from_mut(task),
                 self.models,
-                &program.used_columns,
+                &group.program.used_columns,
                 self.shared.options.shows_queries,
             );
-            let (own, shorter) =
-                (task.attempt.settings.timeout, (has_company && !is_alone).then_some(LONGEST_IN_COMPANY));
+            let (own, shorter) = (task.attempt.settings.timeout, has_company.then_some(LONGEST_IN_COMPANY));
             let timeout = own.into_iter().chain(shorter).min();
             let result = match task.verdict.take() {
                 Some(Outcome::PutBack { why, .. }) => Err(Transient(why).into()),
                 Some(outcome) => Ok(outcome),
                 None => {
                     *lock(self.current) = Some((task.key, db.canceller()));
-                    let result = program.statements.run(db, &task.document(), timeout);
+                    let result = group.program.statements.run(db, &task.document(), timeout);
                     *lock(self.current) = None;
                     result.map(|()| Outcome::Done)
                 }
@@ -177,13 +151,14 @@ impl<'s> Session<'s> {
                 Err(error) if error.is::<Interrupted>() && timeout != own => group.slow.replace(task.key).and(None),
                 Err(error) if error.is::<Interrupted>() => Some(Outcome::TimedOut(task.timed_out())),
                 // Most likely a row that the app has locked, which must not hold up the jobs behind this one.
-                Err(error) if is_transient(&error) && group.is_atomic && group.progressed.elapsed() >= PATIENCE => {
+                Err(error)
+                    if is_transient(&error) && group.program.is_atomic && group.progressed.elapsed() >= PATIENCE =>
+                {
                     Some(Outcome::PutBack { after: 1, why: format!("{error:#}") })
                 }
                 Err(error) if is_transient(&error) => return Err(error),
                 Err(error) => Some(failed(&error)),
             };
-            group.limit = index.max(1);
             return Ok(None);
         }
         Ok(Some(took))
@@ -249,18 +224,6 @@ impl<'s> Session<'s> {
         });
         Ok(())
     }
-
-    fn compile(&mut self, db: &Db, file: &Arc<JobFile>) -> Result<Rc<Program>> {
-        if let Some((_, program)) = self.programs.iter().find(|(known, _)| Arc::ptr_eq(known, file)) {
-            return Ok(program.clone());
-        }
-        let Some(Handler::Sql(written)) = &file.handler else { return Err(anyhow!("it has no statements")) };
-        let statements = Statements::new(written, db.dialect())?;
-        let used = |argument: &Argument| Some((argument.name.clone(), statements.columns_of(&argument.name)?));
-        let program = Rc::new(Program { used_columns: file.args.iter().filter_map(used).collect(), statements });
-        self.programs.retain(|(known, _)| known.name != file.name);
-        Ok(self.programs.push_mut((file.clone(), program)).1.clone())
-    }
 }
 
 impl Group {
@@ -268,7 +231,7 @@ impl Group {
     fn take(&mut self, count: usize) -> impl Iterator<Item = Box<Task>> {
         let count = count.min(self.tasks.len());
         (self.redeemed, self.singly) = (self.redeemed.saturating_sub(count), self.singly.saturating_sub(count));
-        (self.limit, self.progressed) = (usize::MAX, Instant::now());
+        self.progressed = Instant::now();
         self.tasks.drain(..count)
     }
 }
