@@ -130,3 +130,34 @@ fn a_worker_that_starts_on_a_full_disk_waits() {
     wait_until("the job has run", || site.log() == ["ran"]);
     worker.finish().exits(0);
 }
+
+#[test]
+fn a_callback_that_the_queue_refuses_waits_and_holds_up_no_job() {
+    let site = Site::new("sqlite");
+    site.keep_queue_at("queue.sqlite");
+    site.job("Job", "run = 'echo job >> log'")
+        .job("Then", "run = 'echo then >> log'")
+        .dispatch("Job --batch b --then Then");
+    let queue = rusqlite::Connection::open(site.path("queue.sqlite")).unwrap();
+    let refusal = "when new.payload like '%Then%' begin select raise(abort, 'not now'); end";
+    queue.execute_batch(&format!("create trigger picky before insert on {}_jobs {refusal}", site.name)).unwrap();
+    site.run("queue:work --drain").exits(1).says(&["claimtag_outbox", "not now"]);
+    site.dispatch("Job");
+    site.run("queue:work --drain").exits(1);
+    queue.execute_batch("drop trigger picky").unwrap();
+    site.ok("queue:work --drain");
+    assert_eq!(site.log(), ["job", "job", "then"]);
+}
+
+#[test]
+#[ignore = "needs tests/servers.sh"]
+fn a_running_worker_reads_an_array_of_a_new_type_as_a_list() {
+    let site = Site::new("postgres");
+    site.with_orders().job("Show", "run = 'cat'\n[args]\norder = { model = 'Order' }").dispatch("Show order=1");
+    let worker = site.start("queue:work");
+    worker.prints("DONE", 1);
+    site.sql("create type mood as enum ('calm')").sql("alter table orders add moods mood[] default '{calm}'");
+    crate::support::pause(1.1);
+    site.dispatch("Show order=1");
+    worker.prints("DONE", 2).prints(r#""moods":["calm"]"#, 1);
+}

@@ -9,3 +9,4 @@ mod outbox;
 
 pub use committer::{Committer, Recorded};
 pub use ends::Ended;
+pub use outbox::Remainder;

@@ -2,6 +2,7 @@
 
 use super::committer::{Committer, Recorded};
 use crate::core::broker::{Once, Repeated};
+use crate::core::db::is_transient;
 use crate::core::ledger::{OutboxEntry, Owed, OwedKind, StoredJob};
 use crate::core::payload::{Lock, Name};
 use crate::core::rules::{Attempt, BatchStep, Effect};
@@ -12,6 +13,15 @@ use std::slice;
 
 /// A younger entry is left to the command that wrote it.
 const HEAD_START_MS: i64 = 2000;
+
+pub struct Remainder {
+    pub commands: Vec<OutboxEntry>,
+    /// Something else is still owed, and will soon be finished.
+    pub is_left: bool,
+    pub has_paid: bool,
+    /// Why an entry stays where it is. It holds up no other.
+    pub refusal: Option<anyhow::Error>,
+}
 
 impl Committer {
     /// Applies the effects that `decide` gives, in one transaction with whatever it reads and locks.
@@ -65,21 +75,23 @@ impl Committer {
         cancelled
     }
 
-    /// Finishes what others have left. Returns the `failed` commands that are owed, whether anything else still is,
-    /// and whether it finished anything.
-    pub fn finish_outbox(&self, worker: &str) -> Result<(Vec<OutboxEntry>, bool, bool)> {
+    /// Finishes what others have left.
+    pub fn finish_outbox(&self, worker: &str) -> Result<Remainder> {
         let (commands, others): (_, Vec<_>) =
             self.ledger.outbox()?.into_iter().partition(|entry| entry.kind == OwedKind::FailedCommand);
-        let (mut is_left, mut has_paid) = (false, false);
+        let mut remainder = Remainder { commands, is_left: false, has_paid: false, refusal: None };
         for entry in others {
             if entry.kind == OwedKind::Withdrawal && (self.ledger.now_ms() - entry.created_ms).abs() < HEAD_START_MS {
-                is_left = true;
+                remainder.is_left = true;
             } else if let Some(owed) = self.ledger.take_over(&entry, worker)? {
-                self.pay(&entry.id, &owed)?;
-                has_paid = true;
+                match self.pay(&entry.id, &owed) {
+                    Ok(()) => remainder.has_paid = true,
+                    Err(error) if is_transient(&error) => return Err(error),
+                    Err(error) => remainder.refusal = Some(error),
+                }
             }
         }
-        Ok((commands, is_left, has_paid))
+        Ok(remainder)
     }
 
     /// Any number of processes may do this at once.

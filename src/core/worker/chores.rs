@@ -1,6 +1,6 @@
 //! What a worker finishes on behalf of others: dead workers' jobs, the outbox and the `failed` commands in it.
 
-use crate::core::commit::Committer;
+use crate::core::commit::{Committer, Remainder};
 use crate::core::coord::Roster;
 use crate::core::ledger::{OutboxEntry, Owed};
 use crate::core::payload::Name;
@@ -19,12 +19,13 @@ pub struct Chores {
     /// Entries whose job files are not here.
     declined: BTreeSet<Name>,
     pub is_anything_left: bool,
+    pub refusal: Option<anyhow::Error>,
 }
 
 impl Chores {
     pub fn new(worker: &str, sightings: Sightings) -> Self {
         let (worker, reaper, commands, declined) = (worker.into(), Reaper(sightings), BTreeMap::new(), BTreeSet::new());
-        Self { worker, reaper, commands, run: Vec::new(), declined, is_anything_left: false }
+        Self { worker, reaper, commands, run: Vec::new(), declined, is_anything_left: false, refusal: None }
     }
 
     /// Returns whether it freed any job.
@@ -52,8 +53,8 @@ impl Chores {
         roster: &dyn Roster,
         mut adopt: impl FnMut(Owed) -> Result<Option<Key>>,
     ) -> Result<bool> {
-        let (mut entries, is_left, has_paid) = committer.finish_outbox(&self.worker)?;
-        self.is_anything_left |= is_left;
+        let Remainder { commands: mut entries, is_left, has_paid, refusal } = committer.finish_outbox(&self.worker)?;
+        (self.is_anything_left, self.refusal) = (self.is_anything_left || is_left, refusal);
         entries.retain(|it| {
             !(self.declined.contains(&it.id)
                 || self.run.contains(&it.id)

@@ -191,6 +191,9 @@ impl<'c> Clerk<'c> {
             };
             let has_pushed = self.chores.finish_outbox(&self.store.committer, &*self.store.roster, adopt);
             self.is_afresh |= has_pushed.inspect_err(|_| self.chores.is_anything_left = true)?;
+            if let Some(error) = self.chores.refusal.take() {
+                self.shared.complain(&format!("jobs wait in `claimtag_outbox` until the queue takes them: {error:#}"));
+            }
         }
         while let Some(batch) = self.cancelled_batches.pop() {
             // Members that this misses are cancelled when a worker comes to them.

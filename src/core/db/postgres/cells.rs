@@ -24,13 +24,16 @@ const JSONB: Oid = 3802;
 /// The type of the elements of each array type.
 pub type ArrayTypes = foldhash::HashMap<Oid, Oid>;
 
-/// Reads a RowDescription message.
-pub fn fields(body: &[u8], arrays: &ArrayTypes) -> io::Result<Vec<Field>> {
+/// Reads a RowDescription message. A type after `newest` may be an array, which only a new connection would know.
+pub fn fields(body: &[u8], arrays: &ArrayTypes, newest: Oid) -> io::Result<Vec<Field>> {
     let mut reader = Reader(body);
     (0..u16::from_be_bytes(reader.array()?))
         .map(|_| {
             let name = lossy(reader.until_nul()?);
             let (_origin, oid, _layout) = (reader.bytes(6)?, Oid::from_be_bytes(reader.array()?), reader.bytes(8)?);
+            if oid > newest {
+                return Err(io::Error::other(format!("the type of `{name}` has only just been created")));
+            }
             let decode = arrays.get(&oid).map_or_else(|| decoders(oid).0, |element| decoders(*element).1);
             Ok(Field { name, decode })
         })

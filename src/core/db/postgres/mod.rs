@@ -59,6 +59,7 @@ impl Link for Postgres {
             prepared: Prepared::default(),
             inferred: Vec::new(),
             array_types: cells::ArrayTypes::default(),
+            newest_type: u32::MAX,
             login_settings: settings::at_login(target),
             settings: Vec::new(),
         };
@@ -82,6 +83,7 @@ impl Link for Postgres {
     }
 
     fn survey(&mut self) -> Result<(i64, Instant), Failure> {
+        self.newest_type = self.number("select max(oid) from pg_catalog.pg_type")? as u32;
         let mut array_types = cells::ArrayTypes::default();
         self.each_row(catalog::ARRAY_TYPES, |row| array_types.extend([(row.int(0) as u32, row.int(1) as u32)]))?;
         self.array_types = array_types;

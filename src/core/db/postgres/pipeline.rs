@@ -166,7 +166,10 @@ impl Postgres {
                     let (types, _) = body.get(2..).ok_or_else(garbled)?.as_chunks();
                     self.inferred = types.iter().copied().map(u32::from_be_bytes).collect();
                 }
-                (b'T', Some(Role::Main)) => rows.fields = cells::fields(body, &self.array_types)?,
+                (b'T', Some(Role::Main)) if rows.are_wanted() => {
+                    rows.fields = cells::fields(body, &self.array_types, self.newest_type)?
+                }
+                (b'T', Some(Role::Main)) => {}
                 (b'D', Some(Role::Main)) => rows.deliver(body.get(2..).ok_or_else(garbled)?, cells::value_length)?,
                 (b'C' | b'I', Some(Role::Main)) => {
                     outcome = Ok(row_count(body));

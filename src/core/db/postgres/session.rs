@@ -18,6 +18,8 @@ pub struct Postgres {
     /// The types that the server gave the parameters of the last trial.
     pub(super) inferred: Vec<Oid>,
     pub(super) array_types: ArrayTypes,
+    /// When those were read.
+    pub(super) newest_type: Oid,
     pub(super) login_settings: Vec<(String, String)>,
     pub(super) settings: Vec<(String, String)>,
 }
