@@ -137,7 +137,7 @@ fn sweep(
             continue;
         }
         let (spec, mut overlap) = (&world.workload.jobs[stay.job], None);
-        if job.reserved_at.is_some() && spec.has_overlap_lock {
+        if job.attempts > 0 && spec.has_overlap_lock {
             let owner = stores.locks.holder("overlap")?.filter(|it| attempt_of_owner(it, &spec.uuid, &job).is_some());
             overlap = owner.is_some().then(|| Lock { key: "overlap".into(), owner });
         }

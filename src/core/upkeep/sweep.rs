@@ -80,8 +80,8 @@ fn end(
     let file = reader.file(&envelope).unwrap_or_default();
     let attempt = describe(reader.project, job, &envelope, &file, &contents);
     let (Attempt { job, uuid, .. }, mut overlap) = (&attempt, None);
-    // The attempt that crashed may have left its lock.
-    if let (Some(_), Ok(Some(Lock { key, .. }))) = (job.reserved_at, locks::overlap(&file, job, uuid, &contents)) {
+    // An attempt that crashed may have left its lock, even if the job has been put back since.
+    if let (1.., Ok(Some(Lock { key, .. }))) = (job.attempts, locks::overlap(&file, job, uuid, &contents)) {
         let owner = store.locks.holder(&key)?.filter(|owner| attempt_of_owner(owner, uuid, job).is_some());
         overlap = owner.is_some().then_some(Lock { key, owner });
     }
