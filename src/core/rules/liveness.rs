@@ -105,6 +105,8 @@ impl Sightings {
             match verdict {
                 Verdict::Suspect if *liveness == Liveness::Fenced && read[0] >= since + GLANCE => Verdict::Gone,
                 _ if *liveness == Liveness::Unknown && read[0] >= since + patience => Verdict::Gone,
+                // It loses nothing by being forgotten, and a brief look would never see it go.
+                Verdict::Suspect if record.jobs.is_empty() => Verdict::Gone,
                 Verdict::Suspect if self.is_brief && !was_suspect => Verdict::Present,
                 verdict => verdict,
             }

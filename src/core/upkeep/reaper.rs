@@ -38,7 +38,7 @@ impl Reaper {
                 witness.kill_handlers(&record.id);
             }
             if verdict != Verdict::Gone || !roster.reap(&record)? {
-                reaped.has_suspects |= verdict == Verdict::Suspect && !record.jobs.is_empty();
+                reaped.has_suspects |= verdict == Verdict::Suspect;
                 continue;
             }
             reaped.has_freed |= !record.jobs.is_empty();
