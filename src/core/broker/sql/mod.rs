@@ -84,7 +84,13 @@ impl Broker for SqlBroker {
     fn exchange(&self, holder: Holder, changes: &[Change], want: &Want) -> Result<Exchanged> {
         let known = self.holdings.take();
         let lost = match changes.iter().all(|change| matches!(change, Change::Pass(..))) {
-            true => vec![false; changes.len()],
+            true => {
+                // An offer locks rows, and everybody else locks a worker's own row before those of its jobs.
+                if let (Holder::Worker(worker), true) = (holder, want.count > 0 && self.jobs.db.in_transaction()) {
+                    self.holdings.replace(Some(self.roster.lock_holdings(worker)?));
+                }
+                vec![false; changes.len()]
+            }
             false => self.jobs.db.transaction(Access::Write, || self.change(holder, changes, known))?,
         };
         let mut scanner = self.scanner.borrow_mut();
