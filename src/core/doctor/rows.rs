@@ -72,8 +72,7 @@ impl Rows {
 
     pub fn look_up(&mut self) {
         for chunk in std::mem::take(&mut self.page).chunks(TAGS_AT_ONCE) {
-            let claims: Vec<_> =
-                chunk.iter().map(|noted| Claim { tag: &noted.tag, argument: None, used_columns: None }).collect();
+            let claims: Vec<_> = chunk.iter().map(|noted| Claim { tag: &noted.tag, argument: None }).collect();
             for (noted, rows) in chunk.iter().zip(self.models.redeem(&claims)) {
                 let is_gone =
                     |row: &Option<Record>| row.as_ref().is_none_or(|row| row.is_trashed && noted.trashed_is_missing);

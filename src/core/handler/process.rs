@@ -48,8 +48,6 @@ pub struct Process {
     status: Option<WaitStatus>,
     next_signal: Option<(Signal, Instant)>,
     is_killed: bool,
-    #[cfg(target_os = "linux")]
-    has_wide_pipe: bool,
 }
 
 impl Process {
@@ -74,8 +72,6 @@ impl Process {
             status: None,
             next_signal: None,
             is_killed: false,
-            #[cfg(target_os = "linux")]
-            has_wide_pipe: false,
         })
     }
 
@@ -108,11 +104,6 @@ impl Process {
             match rustix::io::write(stdin, &self.input[self.written..]) {
                 Ok(count) => {
                     (self.written, self.total_written) = (self.written + count, self.total_written + count as u64)
-                }
-                // A server that has run out of prefetched jobs stands idle until the worker's turn is over.
-                #[cfg(target_os = "linux")]
-                Err(Errno::AGAIN) if self.unread.is_some() && !std::mem::replace(&mut self.has_wide_pipe, true) => {
-                    let _ = rustix::pipe::fcntl_setpipe_size(stdin, 512 << 10);
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {
                     // Under `prefetch`, more may come for ever before all of this has gone.

@@ -3,9 +3,7 @@
 use super::document::Document;
 use super::{sql_effects, sql_text};
 use crate::core::db::{Db, Dialect, Param};
-use crate::core::model::UsedColumns;
 use crate::core::payload::Data;
-use crate::core::project::names;
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::*;
 use std::borrow::Cow;
@@ -22,7 +20,6 @@ pub struct Statements {
 /// A job file's statements, as one worker runs them.
 pub struct Program {
     pub statements: Statements,
-    pub used_columns: Vec<UsedColumns>,
     /// They commit with the end of their job.
     pub is_atomic: bool,
 }
@@ -49,14 +46,6 @@ impl Statements {
     /// False only if every statement just reads and writes rows. What the database's triggers do cannot be seen.
     pub fn may_change_session(&self) -> bool {
         self.may_change_session
-    }
-
-    /// What follows `ORDER_` in the parameters, for an argument `order`. `None` if one takes the argument whole.
-    pub fn columns_of(&self, argument: &str) -> Option<Vec<String>> {
-        let stem = names::variable(argument);
-        let rests = self.list.iter().flat_map(|it| &it.parameters).filter_map(|name| name.strip_prefix(&stem));
-        let is_whole = rests.clone().any(str::is_empty);
-        (!is_whole).then(|| rests.filter_map(|rest| rest.strip_prefix('_')).map(String::from).collect())
     }
 
     /// Runs them in the open transaction. Past `timeout`, the error is [`crate::core::db::Interrupted`].

@@ -5,7 +5,7 @@ use super::php;
 use super::sql::Program;
 use crate::core::db::is_transient;
 use crate::core::ledger::Batch;
-use crate::core::model::{Models, Query, Redeemed, Refusal, UsedColumns, Wanted, conform};
+use crate::core::model::{Models, Query, Redeemed, Refusal, Wanted, conform};
 use crate::core::payload::{Body, Contents, Context, Data, Envelope, Fields, Keys, Tag};
 use crate::core::project::{Handler, JobFile, Missing};
 use crate::core::rules::{Attempt, Decision, Key, Outcome, exception};
@@ -74,8 +74,8 @@ impl Arguments {
         Self { contents, ..Self::default() }
     }
 
-    pub fn each_tag(&mut self, with_context: bool, mut each: impl FnMut(&Tag)) {
-        for (_, value) in self.contents.args.iter_mut().chain(self.context.iter_mut().filter(|_| with_context)) {
+    pub fn each_tag(&mut self, mut each: impl FnMut(&Tag)) {
+        for (_, value) in &mut self.contents.args {
             value.each_tag_mut(&mut |data| {
                 if let Data::Tag(tag) = data {
                     each(tag)
@@ -119,10 +119,9 @@ impl Task {
     }
 
     /// Replaces the tags of these tasks with rows, and gives those that then cannot run their verdict.
-    pub fn redeem(tasks: &mut [Box<Self>], models: &Models, used_columns: &[UsedColumns], shows_queries: bool) {
+    pub fn redeem(tasks: &mut [Box<Self>], models: &Models, shows_queries: bool) {
         for group in tasks.chunks_mut(if shows_queries { 1 } else { usize::MAX }) {
-            let mut redeem =
-                || models.redeem_jobs(&mut Vec::from_iter(group.iter_mut().map(|it| it.wanted(used_columns))));
+            let mut redeem = || models.redeem_jobs(&mut Vec::from_iter(group.iter_mut().map(|it| it.wanted())));
             let (results, mut queries) = if shows_queries { models.logging(redeem) } else { (redeem(), Vec::new()) };
             for (task, redeemed) in group.iter_mut().zip(results) {
                 (task.verdict, task.remarks.queries) = (task.accept(redeemed), std::mem::take(&mut queries));
@@ -137,11 +136,11 @@ impl Task {
         Arguments::open(&self.envelope, &self.file, keys).map(|arguments| self.arguments = arguments)
     }
 
-    fn wanted<'t>(&'t mut self, used_columns: &'t [UsedColumns]) -> Wanted<'t> {
+    fn wanted(&mut self) -> Wanted<'_> {
         let Arguments { contents: Contents { args, extras, .. }, context, .. } = &mut self.arguments;
         let (delete_when_missing, is_lenient) =
             (self.attempt.settings.delete_when_missing_models, self.error.is_some());
-        Wanted { job: &self.file, args, context, extras, delete_when_missing, is_lenient, used_columns }
+        Wanted { job: &self.file, args, context, extras, delete_when_missing, is_lenient }
     }
 
     fn accept(&mut self, redeemed: Result<Redeemed, Refusal>) -> Option<Outcome> {

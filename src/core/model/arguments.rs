@@ -15,11 +15,7 @@ pub struct Wanted<'a> {
     pub delete_when_missing: bool,
     /// Hand over whatever is there, for the `failed` command.
     pub is_lenient: bool,
-    pub used_columns: &'a [UsedColumns],
 }
-
-/// An argument, and the only columns of its row that the handler can see, as `names::variable` spells them.
-pub type UsedColumns = (Name, Vec<String>);
 
 /// What redeeming found besides rows: per argument, a model's name and ids.
 #[derive(Debug, Default)]
@@ -96,7 +92,6 @@ struct Place<'a> {
     job: usize,
     name: &'a Name,
     argument: Option<&'a ModelArgument>,
-    used_columns: Option<&'a [String]>,
     extras: &'a Extras,
     delete_when_missing: bool,
     is_lenient: bool,
@@ -109,7 +104,7 @@ impl Models {
         let mut results: Vec<_> = jobs.iter().map(|_| Ok(Redeemed::default())).collect();
         let mut places = Vec::with_capacity(jobs.len());
         for (index, job) in jobs.iter_mut().enumerate() {
-            let Wanted { extras, delete_when_missing, is_lenient, used_columns, .. } = *job;
+            let Wanted { extras, delete_when_missing, is_lenient, .. } = *job;
             let fields = job
                 .args
                 .iter_mut()
@@ -122,16 +117,11 @@ impl Models {
                     .and_then(Argument::as_model)
                     .filter(|_| !is_context && matches!(value, Data::Tag(_)));
                 let name = &*name;
-                let used_columns = argument
-                    .filter(|argument| argument.unchanged.is_empty())
-                    .and_then(|_| used_columns.iter().find(|(argument, _)| argument == name))
-                    .map(|(_, columns)| &columns[..]);
                 value.each_tag_mut(&mut |value| {
                     places.push(Place {
                         job: index,
                         name,
                         argument,
-                        used_columns,
                         extras,
                         delete_when_missing,
                         is_lenient,
@@ -144,11 +134,7 @@ impl Models {
         let claims: Vec<_> = places
             .iter()
             .filter_map(|place| {
-                if let Data::Tag(tag) = &*place.value {
-                    Some(Claim { tag, argument: place.argument, used_columns: place.used_columns })
-                } else {
-                    None
-                }
+                if let Data::Tag(tag) = &*place.value { Some(Claim { tag, argument: place.argument }) } else { None }
             })
             .collect();
         let found = self.redeem(&claims);

@@ -5,7 +5,7 @@ use super::record::{any_spelling, canonical, to_data};
 use super::{Link, Model, Models, Query, Record, Relation};
 use crate::core::db::{ColumnKind, Dialect, Param, Row};
 use crate::core::payload::{Data, Key, Name};
-use crate::core::project::{RelationKind, Shape, names};
+use crate::core::project::{RelationKind, Shape};
 use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
@@ -17,15 +17,6 @@ fn read_record(model: &Model, row: &dyn Row, earlier: Option<&Record>) -> Record
     let fields = (0..row.width()).map(|index| (name(index), to_data(row.cell(index)))).collect();
     let record = Record { fields, ..Record::default() };
     Record { is_trashed: model.deleted_at.as_ref().is_some_and(|column| *record.get(column) != Data::Null), ..record }
-}
-
-/// `None` unless each of `used` is known, since one that is not may have just been added.
-fn columns_for<'m>(model: &'m Model, key: &str, used: &[String]) -> Option<Vec<&'m str>> {
-    let is_known = |used: &String| model.table.column_names().any(|column| names::variable(column) == *used);
-    let is_needed = |column: &&str| {
-        *column == key || model.deleted_at.as_deref() == Some(column) || used.contains(&names::variable(column))
-    };
-    used.iter().all(is_known).then(|| model.table.column_names().filter(is_needed).collect())
 }
 
 /// How to read the rows of one relation, beyond its shape.
@@ -41,32 +32,6 @@ impl Models {
     /// The rows that pass `filter`, with `needed` columns readable whatever the shape.
     pub(super) fn load(&self, model: &Model, shape: &Shape, needed: &[&str], filter: Filter) -> Result<Vec<Record>> {
         self.load_joined(model, shape, needed, filter, Join::default())
-    }
-
-    /// One row by its integer key. Most jobs need only this, and building the query would cost as much as running it.
-    pub(super) fn load_one(
-        &self,
-        model: &Model,
-        key: &str,
-        id: i64,
-        used: Option<&[String]>,
-    ) -> Result<Option<Record>> {
-        let mut known = model.selects_by_key.borrow_mut();
-        let index = known.iter().position(|(columns, _)| columns.as_deref() == used).unwrap_or_else(|| {
-            let mut filter = Filter::new(model.db.dialect());
-            filter.is_in(&model.table, key, &[Key::Int(id)]);
-            let columns = used.and_then(|used| columns_for(model, key, used));
-            let sql = select(model, &Shape::default(), columns.as_deref(), &filter, &Join::default());
-            known.push((used.map(Vec::from), sql));
-            known.len() - 1
-        });
-        let (sql, mut found) = (&known[index].1, None);
-        model.db.query(sql, &[id.into()], &mut |row| {
-            found = Some(read_record(model, row, None));
-            Ok(false)
-        })?;
-        self.note_query(sql, || vec![Data::Int(id)]);
-        Ok(found)
     }
 
     fn note_query(&self, sql: &str, bindings: impl FnOnce() -> Vec<Data>) {

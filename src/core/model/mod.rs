@@ -12,7 +12,7 @@ mod redeem;
 mod relation;
 mod schema;
 
-pub use arguments::{Redeemed, Refusal, UsedColumns, Wanted, conform, fingerprint};
+pub use arguments::{Redeemed, Refusal, Wanted, conform, fingerprint};
 pub use identity::Identity;
 pub use link::{Link, Relation};
 pub use models::Models;

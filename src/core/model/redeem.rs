@@ -19,8 +19,6 @@ const PIVOTS_AT_ONCE: usize = 900;
 pub struct Claim<'a> {
     pub tag: &'a Tag,
     pub argument: Option<&'a ModelArgument>,
-    /// Any others may be left unread.
-    pub used_columns: Option<&'a [String]>,
 }
 
 impl Claim<'_> {
@@ -108,15 +106,8 @@ impl Models {
         let model = self.model(class, connection)?;
         // `identity = false` also frees the jobs that are already queued, as after a change to those columns.
         let identity = if model.settings.identity.as_ref().is_some_and(Vec::is_empty) { &[] } else { claim.identity() };
-        let mut found = if let ([Ids::One(Key::Int(id))], [column], None, true) =
-            (&wanted[..], &model.key[..], &shape.columns, shape.with.is_empty())
-            && model.has_integer_key()
-        {
-            vec![vec![self.load_one(&model, column, *id, claim.used_columns.filter(|_| identity.is_empty()))?]]
-        } else {
-            let unchanged = claim.argument.map_or(&[][..], |argument| &argument.unchanged);
-            self.find(&model, &shape, &[unchanged, identity].concat(), &wanted)?
-        };
+        let unchanged = claim.argument.map_or(&[][..], |argument| &argument.unchanged);
+        let mut found = self.find(&model, &shape, &[unchanged, identity].concat(), &wanted)?;
         if !identity.is_empty() {
             identity.iter().try_for_each(|column| model.require_column(column))?;
             tags.iter().zip(&mut found).for_each(|(tag, rows)| drop_successors(tag, rows));

@@ -11,8 +11,6 @@ use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-type UsedOrAll = Option<Vec<String>>;
-
 pub struct Model {
     /// As in `[models.Order]`.
     pub name: String,
@@ -24,8 +22,6 @@ pub struct Model {
     /// Several columns for a pivot; none where the table has no key that we can tell.
     pub key: Vec<String>,
     pub deleted_at: Option<String>,
-    /// The queries for one row by its integer key that have been built, by the columns that they were to read.
-    pub(super) selects_by_key: RefCell<Vec<(UsedOrAll, String)>>,
     pub(super) settings: ModelConfig,
     pub(super) relations: RefCell<HashMap<Name, Rc<Relation>>>,
 }
@@ -128,7 +124,6 @@ impl Schema {
             key: key_of(&name, &table, &settings)?,
             deleted_at: deleted_at_of(&name, &table, &settings)?,
             relations: RefCell::default(),
-            selects_by_key: RefCell::default(),
             name,
             table,
             settings,

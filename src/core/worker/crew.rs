@@ -42,10 +42,6 @@ impl Crew {
         Self { shared, hands: Vec::new(), waiting: VecDeque::new(), most_at_once }
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.hands.iter().all(|hand| hand.busy_since.is_none())
-    }
-
     /// One with a program is run, and any other gets its rows.
     pub fn add(&mut self, task: Box<Task>) {
         let place =
@@ -112,7 +108,7 @@ fn serve(index: usize, shared: &Shared, orders: &Receiver<Tasks>, current: &Curr
             continue;
         }
         models.expire();
-        Task::redeem(&mut tasks, &models, &[], shared.options.shows_queries);
+        Task::redeem(&mut tasks, &models, shared.options.shows_queries);
         let blocked = tasks.iter().filter(|task| task.error.is_none()).find_map(|task| match &task.verdict {
             Some(Outcome::PutBack { why, .. }) => Some(Message::Blocked(Name::new(&task.file.name), why.clone())),
             _ => None,

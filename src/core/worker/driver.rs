@@ -219,12 +219,10 @@ impl Driver<'_> {
     }
 
     fn prepare(&mut self, key: Key) {
-        let (Some(task), mut has_tags) = (self.held.tasks.get_mut(&key), false) else { return };
+        let (Some(task), mut has_witness) = (self.held.tasks.get_mut(&key), false) else { return };
         // Laravel redeems its own tags, but knows nothing of witnesses.
-        let is_php = task.file.is_php();
-        task.arguments.each_tag(true, |tag| has_tags |= !is_php || tag.witness.is_some());
-        // With one slot, a job must not overtake one whose rows are being read.
-        if !has_tags && (self.crew.is_idle() || self.shared.options.limits.slots > 1) {
+        task.arguments.each_tag(|tag| has_witness |= tag.witness.is_some());
+        if task.file.is_php() && !has_witness {
             return self.tell(Event::Prepared(key, None));
         }
         self.take(key, 0).into_iter().for_each(|task| self.lend(task));

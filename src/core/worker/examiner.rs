@@ -10,7 +10,7 @@ use crate::core::dispatch::{self, locks};
 use crate::core::handler::{Arguments, Program, Statements, Task, php};
 use crate::core::ledger::Batch;
 use crate::core::payload::{Body, Contents, Envelope, KeyError, Keys, Name, command};
-use crate::core::project::{Argument, Handler, JobFile, Lookup, Project};
+use crate::core::project::{Handler, JobFile, Lookup, Project};
 use crate::core::rules::{Attempt, Job, Key, Outcome, PhpExceptions, exception};
 use crate::core::store::Store;
 use crate::core::upkeep::{Reader, describe, job_name};
@@ -153,7 +153,7 @@ impl<'e> Examiner<'e> {
             .for_each(|it| it.is_ours = batch.as_ref().is_some_and(|batch| batch.connection.is_some()));
         // What was encrypted must not be written down in the clear.
         let most = if envelope.is_encrypted() { 0 } else { MOST_ROWS };
-        arguments.each_tag(false, |tag| {
+        arguments.each_tag(|tag| {
             let keys = tag.ids.as_slice().iter().take(most - attempt.rows.len());
             attempt.rows.extend(keys.map(|key| (tag.model_name().into(), key.clone())));
         });
@@ -231,9 +231,7 @@ impl<'e> Examiner<'e> {
             return Ok(program.clone());
         }
         let statements = Statements::new(written, self.rows.dialect().context("the main database is not SQL")?)?;
-        let used = |argument: &Argument| Some((argument.name.clone(), statements.columns_of(&argument.name)?));
-        let program =
-            Arc::new(Program { used_columns: file.args.iter().filter_map(used).collect(), statements, is_atomic });
+        let program = Arc::new(Program { statements, is_atomic });
         Ok(self.programs.push_mut((file.clone(), program)).1.clone())
     }
 

@@ -124,12 +124,7 @@ impl<'s> Session<'s> {
                 break;
             }
             group.redeemed += 1;
-            Task::redeem(
-                std::slice::from_mut(task),
-                self.models,
-                &group.program.used_columns,
-                self.shared.options.shows_queries,
-            );
+            Task::redeem(std::slice::from_mut(task), self.models, self.shared.options.shows_queries);
             let (own, shorter) = (task.attempt.settings.timeout, has_company.then_some(LONGEST_IN_COMPANY));
             let timeout = own.into_iter().chain(shorter).min();
             let result = match task.verdict.take() {

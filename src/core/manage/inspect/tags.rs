@@ -82,8 +82,7 @@ impl Inspector<'_> {
             }
             return report;
         };
-        let redeem =
-            |tag, argument| models.logging(|| models.redeem(&[Claim { tag, argument, used_columns: None }]).remove(0));
+        let redeem = |tag, argument| models.logging(|| models.redeem(&[Claim { tag, argument }]).remove(0));
         let (rows, queries) = redeem(tag, argument);
         let is_whole = rows.is_ok();
         // A relation that cannot be read need not hide whether the row is there.
