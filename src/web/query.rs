@@ -2,7 +2,7 @@
 
 use crate::core::manage::Filter;
 use anyhow::Result;
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 const FIRST_PAGE: usize = 50;
 const MOST_LISTED: usize = 1000;
@@ -13,13 +13,7 @@ pub struct Query(BTreeMap<String, String>);
 #[derive(Debug)]
 pub struct Invalid(pub String);
 
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Invalid {}
+impl_error!(Invalid, |error| error.0);
 
 impl Query {
     pub fn parse(text: &str) -> Self {

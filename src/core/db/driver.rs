@@ -98,6 +98,17 @@ pub trait Driver {
     }
 }
 
+impl dyn Driver + '_ {
+    pub fn rows<T>(&self, sql: &str, params: &[Param], mut read: impl FnMut(&dyn Row) -> T) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        self.query(sql, params, &mut |row| {
+            rows.push(read(row));
+            Ok(true)
+        })?;
+        Ok(rows)
+    }
+}
+
 pub struct WriteWindow {
     pub opens_in: Duration,
     pub length: Duration,

@@ -70,15 +70,6 @@ impl Db {
         result
     }
 
-    pub fn rows<T>(&self, sql: &str, params: &[Param], mut read: impl FnMut(&dyn Row) -> T) -> Result<Vec<T>> {
-        let mut rows = Vec::new();
-        self.query(sql, params, &mut |row| {
-            rows.push(read(row));
-            Ok(true)
-        })?;
-        Ok(rows)
-    }
-
     /// The first row of a query that yields at most a few.
     pub fn row<T>(&self, sql: &str, params: &[Param], read: impl FnMut(&dyn Row) -> T) -> Result<Option<T>> {
         Ok(self.rows(sql, params, read)?.into_iter().next())

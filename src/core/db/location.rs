@@ -34,11 +34,10 @@ impl Location {
     fn parse_url(scheme: &str, text: &str, base: &Path) -> Result<Self> {
         const SCHEMES: [&str; 9] =
             ["postgres", "postgresql", "pgsql", "mysql", "mariadb", "redis", "rediss", "redis+unix", "valkey"];
-        if !SCHEMES.contains(&scheme) {
-            bail!(
-                "unknown kind of database URL: use a file path, postgres://, mysql://, mariadb://, redis:// or rediss://"
-            );
-        }
+        ensure!(
+            SCHEMES.contains(&scheme),
+            "unknown kind of database URL: use a file path, postgres://, mysql://, mariadb://, redis:// or rediss://"
+        );
         let cure = "percent-encode any of / ? # @ in the password";
         // libpq allows a user with no host, for a socket; the URL standard does not.
         let url = Url::parse(text).or_else(|_| Url::parse(&text.replacen("@/", "@localhost/", 1)));
@@ -105,10 +104,8 @@ fn with_files_under(base: &Path, mut url: Url) -> Url {
 
 /// The path in a bare path, a `sqlite:` URL or a `file:` URI. No error shows the text, which may hold a password.
 fn sqlite_path(text: &str, base: &Path) -> Result<String> {
-    let text = ["sqlite://", "sqlite3://", "sqlite:", "sqlite3:"]
-        .into_iter()
-        .find_map(|scheme| text.strip_prefix(scheme))
-        .unwrap_or(text);
+    let schemes = ["sqlite://", "sqlite3://", "sqlite:", "sqlite3:"];
+    let text = schemes.into_iter().find_map(|scheme| text.strip_prefix(scheme)).unwrap_or(text);
     // A folder's name can hold a question mark.
     let is_in_folder = |options: &str| options.contains('/') && base.join(text).parent().is_some_and(Path::is_dir);
     let (path, options) = text.split_once('?').filter(|(_, options)| !is_in_folder(options)).unwrap_or((text, ""));

@@ -41,6 +41,7 @@ fn next_token(sql: &str, dialect: Dialect) -> (usize, Option<Placeholder<'_>>) {
     let through = |start: usize, end: &str| sql[start..].find(end).map_or(sql.len(), |at| start + at + end.len());
     let word_end =
         |start: usize| sql[start..].find(|c: char| !c.is_alphanumeric() && c != '_').map_or(sql.len(), |at| start + at);
+    let ends_name = |c: char| !c.is_alphanumeric() && !"_$".contains(c);
     let length = match (sql.as_bytes(), dialect) {
         ([b'?', b'0'..=b'9', ..], _) => {
             return (word_end(1), sql[1..word_end(1)].parse().ok().map(Placeholder::Number));
@@ -66,10 +67,7 @@ fn next_token(sql: &str, dialect: Dialect) -> (usize, Option<Placeholder<'_>>) {
             return (word_end(1), Some(Placeholder::Foreign(&sql[..word_end(1)])));
         }
         // A name can hold a dollar sign.
-        _ => sql
-            .find(|c: char| !c.is_alphanumeric() && !"_$".contains(c))
-            .unwrap_or(sql.len())
-            .max(sql.ceil_char_boundary(1)),
+        _ => sql.find(ends_name).unwrap_or(sql.len()).max(sql.ceil_char_boundary(1)),
     };
     (length, None)
 }

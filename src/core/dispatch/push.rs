@@ -42,13 +42,9 @@ pub struct Dispatched {
 #[derive(Debug)]
 pub struct InDoubt;
 
-impl std::fmt::Display for InDoubt {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(
-            "the jobs may or may not have been queued, so look with `claimtag queue:list` before you dispatch again",
-        )
-    }
-}
+impl_error!(InDoubt, |_| {
+    "the jobs may or may not have been queued, so look with `claimtag queue:list` before you dispatch again"
+});
 
 pub struct Dispatcher<'d> {
     project: &'d Project,
@@ -91,14 +87,8 @@ impl<'d> Dispatcher<'d> {
     }
 
     fn builder<'b>(&'b self, plan: &'b Plan, connection: &'b Connection, batch_id: Option<&'b str>) -> Builder<'b> {
-        Builder {
-            project: self.project,
-            plan,
-            keys: &self.keys,
-            default_queue: &connection.default_queue,
-            batch_id,
-            callback_of: None,
-        }
+        let (project, keys, default_queue) = (self.project, &self.keys, &connection.default_queue);
+        Builder { project, plan, keys, default_queue, batch_id, callback_of: None }
     }
 
     /// Hands `store` every job, a chunk at a time.
@@ -120,9 +110,7 @@ impl<'d> Dispatcher<'d> {
             };
             store(uuids(chunk.len())?.zip(&chunk).map(build).collect::<Result<_>>()?)?;
             next = self.resolver.next_chunk(&mut self.source).inspect_err(|_| self.has_read_on = true)?;
-            if next.is_some() {
-                self.has_read_on = true;
-            }
+            self.has_read_on |= next.is_some();
         }
         Ok(())
     }
@@ -139,13 +127,10 @@ impl<'d> Dispatcher<'d> {
         let batch_id = self.batch.as_ref().map(|_| uuid::Uuid::now_v7().to_string());
         self.each_chunk(connection, batch_id.as_deref(), clock::now, |chunk| {
             for Built { job, lock, .. } in chunk {
-                let is_duplicate = match lock {
-                    Some(lock) => {
-                        !seen.insert(xxhash_rust::xxh3::xxh3_128(lock.key.as_bytes()))
-                            || store.map_or(Ok(None), |store| store.locks.holder(&lock.key))?.is_some()
-                    }
-                    None => false,
-                };
+                let is_new = |lock: &Lock| seen.insert(xxhash_rust::xxh3::xxh3_128(lock.key.as_bytes()));
+                let holder = |lock: &Lock| store.map_or(Ok(None), |store| store.locks.holder(&lock.key));
+                let is_duplicate =
+                    !lock.as_ref().is_none_or(is_new) || lock.as_ref().map_or(Ok(None), holder)?.is_some();
                 *(if is_duplicate { &mut dispatched.duplicates } else { &mut dispatched.queued }) += 1;
                 if is_single || !is_duplicate {
                     each(&job)?;
@@ -221,11 +206,8 @@ impl<'d> Dispatcher<'d> {
             }
             taken.iter().for_each(|lock| store.locks.unlock(lock).unwrap_or_default());
             tries_left -= 1;
-            if !is_transient(&error)
-                || self.has_read_on
-                || tries_left == 0
-                || !matches!(store.connection.location, Location::Server(_))
-            {
+            let is_on_server = matches!(store.connection.location, Location::Server(_));
+            if !is_transient(&error) || self.has_read_on || tries_left == 0 || !is_on_server {
                 return Err(error);
             }
             std::thread::sleep(Duration::from_millis(fastrand::u64(1..50)));

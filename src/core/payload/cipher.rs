@@ -9,7 +9,6 @@ use base64::prelude::*;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use std::fmt;
 
 /// The key that encrypts, then the earlier ones that may still decrypt.
 #[derive(Clone, Default)]
@@ -25,13 +24,7 @@ const MALFORMED: KeyError =
 const WRONG: KeyError =
     KeyError("APP_KEY does not decrypt the job: add the key that encrypted it to APP_PREVIOUS_KEYS");
 
-impl fmt::Display for KeyError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl std::error::Error for KeyError {}
+impl_error!(KeyError, |error| error.0);
 
 #[derive(Serialize, Deserialize)]
 struct Sealed {
@@ -88,10 +81,8 @@ impl Keys {
 
 impl Sealed {
     fn signature(&self, key: &[u8]) -> Hmac<Sha256> {
-        Hmac::<Sha256>::new_from_slice(key)
-            .expect("HMAC takes any key")
-            .chain_update(&self.iv)
-            .chain_update(&self.value)
+        let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes any key");
+        mac.chain_update(&self.iv).chain_update(&self.value)
     }
 
     fn open(&self, key: &[u8]) -> Option<Vec<u8>> {

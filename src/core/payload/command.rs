@@ -6,38 +6,16 @@ use anyhow::{Context, Result, bail};
 
 /// Properties that Laravel's traits and workers give a meaning to.
 pub fn is_bookkeeping(name: &str) -> bool {
-    matches!(
-        name,
-        "job"
-            | "connection"
-            | "queue"
-            | "messageGroup"
-            | "deduplicator"
-            | "debounceOwner"
-            | "debounceId"
-            | "uniqueLockOwner"
-            | "delay"
-            | "afterCommit"
-            | "middleware"
-            | "chained"
-            | "chainConnection"
-            | "chainQueue"
-            | "chainCatchCallbacks"
-            | "batchId"
-            | "fakeBatch"
-            | "tries"
-            | "backoff"
-            | "timeout"
-            | "maxExceptions"
-            | "failOnTimeout"
-            | "retryUntil"
-            | "deleteWhenMissingModels"
-            | "shouldBeEncrypted"
-            | "shouldBeUnique"
-            | "shouldBeUniqueUntilProcessing"
-            | "uniqueId"
-            | "uniqueFor"
-    )
+    let is_of_route = matches!(name, "job" | "connection" | "queue" | "messageGroup" | "delay" | "afterCommit");
+    let is_of_chain = matches!(name, "chained" | "chainConnection" | "chainQueue" | "chainCatchCallbacks");
+    let is_of_batch = matches!(name, "batchId" | "fakeBatch");
+    let is_of_tries =
+        matches!(name, "tries" | "backoff" | "timeout" | "maxExceptions" | "failOnTimeout" | "retryUntil");
+    let is_of_run = matches!(name, "middleware" | "deleteWhenMissingModels" | "shouldBeEncrypted");
+    let is_of_duplicates = matches!(name, "deduplicator" | "debounceOwner" | "debounceId")
+        || matches!(name, "shouldBeUnique" | "shouldBeUniqueUntilProcessing")
+        || matches!(name, "uniqueId" | "uniqueFor" | "uniqueLockOwner");
+    is_of_route || is_of_chain || is_of_batch || is_of_tries || is_of_run || is_of_duplicates
 }
 
 /// Large arrays stay packed, except for those that we look into: a tag's ids and Laravel's bookkeeping.

@@ -113,12 +113,9 @@ impl Data {
 
     /// The scalars of a packed object, one at a time.
     pub fn packed_scalars(&self) -> impl Iterator<Item = (String, Self)> {
-        let text = if let Self::Packed(text) = self
-            && text.starts_with('{')
-        {
-            text.as_str()
-        } else {
-            ""
+        let text = match self {
+            Self::Packed(text) if text.starts_with('{') => text.as_str(),
+            _ => "",
         };
         json::members(text)
             .filter(|(_, value)| !value.starts_with(['[', '{']))

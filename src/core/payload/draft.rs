@@ -100,39 +100,12 @@ impl Json {
 
     fn text(&mut self, text: &str) -> &mut Self {
         // 0xE2 starts the two line separators, among other characters.
-        const IS_SPECIAL: [bool; 256] = {
-            let (mut table, mut byte) = ([false; 256], 0);
-            while byte < 256 {
-                table[byte] = matches!(byte as u8, ..0x20 | b'"' | b'\\' | b'/' | 0xE2);
-                byte += 1;
-            }
-            table
-        };
-        let (out, bytes) = (&mut self.0, text.as_bytes());
-        out.reserve(bytes.len() + 2);
-        out.push(b'"');
-        let mut at = 0;
-        while let Some(plain) = bytes[at..].iter().position(|byte| IS_SPECIAL[usize::from(*byte)]) {
-            out.extend_from_slice(&bytes[at..at + plain]);
-            let byte = bytes[at + plain];
-            at += plain + 1;
-            match byte {
-                b'"' | b'\\' | b'/' => out.extend([b'\\', byte]),
-                0x08 => out.extend(br"\b"),
-                0x0c => out.extend(br"\f"),
-                b'\n' => out.extend(br"\n"),
-                b'\r' => out.extend(br"\r"),
-                b'\t' => out.extend(br"\t"),
-                ..0x20 => out.extend(format!("\\u{byte:04x}").bytes()),
-                _ if let [0x80, last @ (0xA8 | 0xA9), ..] = bytes[at..] => {
-                    out.extend(if last == 0xA8 { br"\u2028" } else { br"\u2029" });
-                    at += 2;
-                }
-                _ => out.push(byte),
-            }
+        if memchr::memchr2(b'/', 0xE2, text.as_bytes()).is_none() {
+            serde_json::to_writer(&mut self.0, text).expect("text is JSON");
+            return self;
         }
-        out.extend_from_slice(&bytes[at..]);
-        self.raw("\"")
+        let json = serde_json::to_string(text).expect("text is JSON");
+        self.raw(&json.replace('/', r"\/").replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029"))
     }
 
     fn group(&mut self, fields: &Fields) -> &mut Self {

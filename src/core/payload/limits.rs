@@ -6,9 +6,7 @@ pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_DEPTH: usize = 512;
 
 pub fn check_size(bytes: usize) -> Result<()> {
-    ensure!(
-        bytes <= MAX_BYTES,
-        "the payload is over the limit of 64 MiB: keep the data in a row or a file and pass its id"
-    );
+    let cure = "keep the data in a row or a file and pass its id";
+    ensure!(bytes <= MAX_BYTES, "the payload is over the limit of 64 MiB: {cure}");
     Ok(())
 }

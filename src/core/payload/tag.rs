@@ -88,13 +88,11 @@ impl Tag {
         }
         let mut object = Object { class: CLASS.into(), properties: Vec::with_capacity(5) };
         object.push("class", name(&self.class));
-        object.push(
-            "id",
-            match &self.ids {
-                Ids::One(key) => key.to_php(),
-                Ids::Many(keys) => Value::list(keys.iter().map(Key::to_php)),
-            },
-        );
+        let id = match &self.ids {
+            Ids::One(key) => key.to_php(),
+            Ids::Many(keys) => Value::list(keys.iter().map(Key::to_php)),
+        };
+        object.push("id", id);
         object.push("relations", Value::list(self.relations.iter().map(|relation| Value::text(relation))));
         object.push("connection", name(&self.connection));
         if let Some(class) = &self.collection_class {

@@ -7,7 +7,7 @@ use crate::core::db::Unanswered;
 use crate::core::transaction::Transactions;
 use anyhow::{Context, Result, ensure};
 use std::cell::{RefCell, RefMut};
-use std::{fmt, rc::Rc, time::Instant};
+use std::{rc::Rc, time::Instant};
 
 const MOST_ENTRIES: usize = 1000;
 const MONTH: Seconds = 30 * 86_400;
@@ -17,13 +17,7 @@ const MOST_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub struct Repeated;
 
-impl fmt::Display for Repeated {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("nothing was queued, as this command stalled and a worker took it for dead: run it again")
-    }
-}
-
-impl std::error::Error for Repeated {}
+impl_error!(Repeated, |_| "nothing was queued, as this command stalled and a worker took it for dead: run it again");
 
 pub struct Staging {
     pub client: Rc<Client>,

@@ -1,7 +1,7 @@
 //! Opening a connection: capabilities, TLS and the password.
 
 use super::errors::ServerError;
-use super::packets::{EOF, ERROR, OK, Packets};
+use super::packets::{EOF, ERROR, OK, Packets, QUERY, QUIT};
 use crate::core::db::TlsMode;
 use crate::core::db::server::reader::{Reader, garbled, lossy};
 use crate::core::db::server::{Address, Target, Transport};
@@ -94,10 +94,10 @@ pub fn log_in(target: &Target) -> Result<(Packets, Greeting)> {
 
 pub fn kill_query(target: &Target, connection_id: u32) -> Result<()> {
     let (mut killer, _) = log_in(target)?;
-    killer.query(&format!("kill query {connection_id}"))?;
+    killer.command(QUERY, &format!("kill query {connection_id}"))?;
     // Its answer means that the kill cannot hit a later statement.
     killer.read()?;
-    Ok(killer.quit()?)
+    Ok(killer.command(QUIT, "")?)
 }
 
 fn read_unless_refused(packets: &mut Packets) -> Result<&[u8]> {

@@ -42,7 +42,7 @@ const LOGIN_STATE: &str = "select @@time_zone /*!80000 , current_role() */
 
 impl Mysql {
     fn exchange(&mut self, sql: &str, skipped: usize, rows: &mut Rows) -> io::Result<results::Outcome> {
-        self.packets.query(sql)?;
+        self.packets.command(packets::QUERY, sql)?;
         self.read_results(skipped, rows)
     }
 
@@ -80,12 +80,11 @@ impl Mysql {
             false => self.ask("do 0", |_| ()).map(|()| false),
         };
         let Ok(is_raised) = is_raised else { return Err(Failure::Connection(error.message)) };
-        let failure = match index < held.len() {
+        Err(match index < held.len() {
             true => error.into_failure(false, false).of_transaction(),
             false if is_raised => Failure::Statement(anyhow::anyhow!(error.message)),
             false => error.into_failure(limit.is_some(), batch.is_users),
-        };
-        Err(failure)
+        })
     }
 
     /// `signal` can give an error any number and text, so only the session's counters tell it from the server's own.
@@ -181,7 +180,7 @@ impl Link for Mysql {
     }
 
     fn reset(&mut self) -> Result<(), Failure> {
-        self.packets.reset()?;
+        self.packets.command(packets::RESET_CONNECTION, "")?;
         self.read_results(0, &mut Rows::unwanted())?.map_err(|(_, error)| Failure::Connection(error.message))?;
         (self.signals, self.may_be_in_app_zone) = (Default::default(), false);
         self.command(&self.settings.clone())
@@ -195,11 +194,8 @@ impl Link for Mysql {
         let sql = sql.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
         let statement = literals::fill_in(sql, params, self.flags & NO_BACKSLASH_ESCAPES == 0)?;
         // The server would hang up, which looks like an outage and would be retried for ever.
-        ensure!(
-            statement.len() <= self.longest_query,
-            "a statement of {} bytes is too large for the server: raise its max_allowed_packet",
-            statement.len()
-        );
+        let (bytes, cure) = (statement.len(), "raise its max_allowed_packet");
+        ensure!(bytes <= self.longest_query, "a statement of {bytes} bytes is too large for the server: {cure}");
         Ok(statement)
     }
 
@@ -235,6 +231,6 @@ impl Link for Mysql {
 impl Drop for Mysql {
     fn drop(&mut self) {
         self.packets.transport.deadline = Some(Instant::now() + Duration::from_secs(1));
-        let _ = self.packets.quit();
+        let _ = self.packets.command(packets::QUIT, "");
     }
 }

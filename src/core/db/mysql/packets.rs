@@ -7,9 +7,9 @@ use std::io;
 /// A packet of this length is continued by the next.
 const LONGEST: usize = 0xff_ffff;
 
-const QUIT: u8 = 0x01;
-const QUERY: u8 = 0x03;
-const RESET_CONNECTION: u8 = 0x1f;
+pub const QUIT: u8 = 0x01;
+pub const QUERY: u8 = 0x03;
+pub const RESET_CONNECTION: u8 = 0x1f;
 
 pub const OK: u8 = 0x00;
 pub const EOF: u8 = 0xfe;
@@ -48,19 +48,9 @@ impl Packets {
         }
     }
 
-    pub fn query(&mut self, sql: &str) -> io::Result<()> {
+    pub fn command(&mut self, code: u8, text: &str) -> io::Result<()> {
         self.sequence = 0;
-        self.reply(&[&[QUERY], sql.as_bytes()].concat())
-    }
-
-    pub fn reset(&mut self) -> io::Result<()> {
-        self.sequence = 0;
-        self.reply(&[RESET_CONNECTION])
-    }
-
-    pub fn quit(&mut self) -> io::Result<()> {
-        self.sequence = 0;
-        self.reply(&[QUIT])
+        self.reply(&[&[code], text.as_bytes()].concat())
     }
 
     pub fn reply(&mut self, payload: &[u8]) -> io::Result<()> {

@@ -72,15 +72,13 @@ impl Mysql {
             self.packets.transport.deadline = Some(kill_at);
             self.packets.transport.deadline = match self.packets.transport.peek(1) {
                 // The server has just shown that it lives, and may need any time to undo the statement.
-                Err(error) if error.kind() == ErrorKind::TimedOut => self.kill_statement().map(|()| None)?,
+                Err(error) if error.kind() == ErrorKind::TimedOut => {
+                    self.kill_at = None;
+                    (self.stopper)().map(|()| None).map_err(io::Error::other)?
+                }
                 peeked => peeked.map(|_| Some(kill_at.max(Instant::now()) + link::GRACE))?,
             };
         }
         self.packets.read()
-    }
-
-    fn kill_statement(&mut self) -> io::Result<()> {
-        self.kill_at = None;
-        (self.stopper)().map_err(io::Error::other)
     }
 }

@@ -50,14 +50,9 @@ fn connect(target: &Target, asks_for_tls: bool) -> Result<Transport> {
 fn try_to_log_in(target: &Target, asks_for_tls: bool) -> Result<(Transport, Key)> {
     let (mut transport, mut out) = (connect(target, asks_for_tls)?, BytesMut::new());
     let settings = settings::at_login(target);
-    let parameters = [
-        ("user", target.user.as_str()),
-        ("database", if target.database.is_empty() { &target.user } else { &target.database }),
-    ];
-    frontend::startup_message(
-        parameters.into_iter().chain(settings.iter().map(|(name, value)| (&**name, &**value))),
-        &mut out,
-    )?;
+    let database = if target.database.is_empty() { &target.user } else { &target.database };
+    let parameters = [("user", target.user.as_str()), ("database", database)].into_iter();
+    frontend::startup_message(parameters.chain(settings.iter().map(|(name, value)| (&**name, &**value))), &mut out)?;
 
     let mut login = Login::new(target, &transport)?;
     let mut key = Key::default();

@@ -19,7 +19,7 @@ use super::{Access, Dialect, Param, Watch};
 use anyhow::Result;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
-use statement::{Prepared, Statement, Translations};
+use statement::{Prepared, Statement};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -55,7 +55,6 @@ impl Link for Postgres {
             status: Status::Idle,
             is_pooled: true,
             must_tidy: false,
-            translations: Translations::default(),
             prepared: Prepared::default(),
             inferred: Vec::new(),
             array_types: cells::ArrayTypes::default(),
@@ -118,7 +117,7 @@ impl Link for Postgres {
     }
 
     fn statement(&mut self, sql: &str, params: &[Param]) -> Result<Statement> {
-        self.translations.statement(sql, params)
+        Statement::new(sql, params)
     }
 
     fn size(statement: &Statement) -> usize {

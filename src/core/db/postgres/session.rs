@@ -1,7 +1,7 @@
 //! What is known of one connection.
 
 use super::cells::ArrayTypes;
-use super::statement::{Prepared, Statement, Translations};
+use super::statement::{Prepared, Statement};
 use crate::core::db::server::link::Stopper;
 use crate::core::db::server::{Status, Transport};
 use postgres_protocol::Oid;
@@ -13,7 +13,6 @@ pub struct Postgres {
     pub(super) is_pooled: bool,
     /// Behind a pooler, whether a user's statement has run in this transaction.
     pub(super) must_tidy: bool,
-    pub(super) translations: Translations,
     pub(super) prepared: Prepared,
     /// The types that the server gave the parameters of the last trial.
     pub(super) inferred: Vec<Oid>,

@@ -27,38 +27,20 @@ struct Value {
     own_type: Oid,
 }
 
-/// Each statement in PostgreSQL's form, with the number of the value that each of its parameters takes.
-#[derive(Default)]
-pub struct Translations(foldhash::HashMap<String, (String, Vec<usize>)>);
-
-impl Translations {
-    pub fn statement(&mut self, sql: &str, params: &[Param]) -> Result<Statement> {
-        if !self.0.contains_key(sql) {
-            if self.0.len() >= MOST_PREPARED {
-                self.0.clear();
-            }
-            self.0.insert(sql.into(), translate(sql)?);
-        }
-        let (sql, numbers) = &self.0[sql];
-        let values = numbers.iter().map(|number| param(params, *number).map(Value::new));
-        Ok(Statement { sql: sql.clone(), values: values.collect::<Result<_>>()? })
-    }
-}
-
-/// Each placeholder becomes a parameter of its own, so that one value can meet columns of different types.
-fn translate(sql: &str) -> Result<(String, Vec<usize>)> {
-    let mut numbers = Vec::new();
-    let sql = replace_placeholders(sql, Dialect::Postgres, |placeholder| {
-        let Placeholder::Number(number) = placeholder else { return None };
-        numbers.push(number);
-        Some(format!("${}", numbers.len()))
-    });
-    ensure!(numbers.len() <= i16::MAX as usize, "the statement has over 32,767 placeholders: split it");
-    ensure!(!sql.contains('\0'), "the statement holds a NUL character: remove it");
-    Ok((sql, numbers))
-}
-
 impl Statement {
+    /// Each placeholder becomes a parameter of its own, so that one value can meet columns of different types.
+    pub fn new(sql: &str, params: &[Param]) -> Result<Self> {
+        let mut values = Vec::new();
+        let sql = replace_placeholders(sql, Dialect::Postgres, |placeholder| {
+            let Placeholder::Number(number) = placeholder else { return None };
+            values.push(param(params, number).map(Value::new));
+            Some(format!("${}", values.len()))
+        });
+        ensure!(values.len() <= i16::MAX as usize, "the statement has over 32,767 placeholders: split it");
+        ensure!(!sql.contains('\0'), "the statement holds a NUL character: remove it");
+        Ok(Self { sql, values: values.into_iter().collect::<Result<_>>()? })
+    }
+
     pub fn plain(sql: impl Into<String>) -> Self {
         Self { sql: sql.into(), values: Vec::new() }
     }

@@ -17,12 +17,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn table_names(&self, driver: &dyn Driver) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        driver.query(self.table_names, &[], &mut |row| {
-            names.push(row.text(0));
-            Ok(true)
-        })?;
-        Ok(names)
+        driver.rows(self.table_names, &[], |row| row.text(0))
     }
 
     pub fn table(&self, driver: &dyn Driver, name: &str) -> Result<Option<Table>> {

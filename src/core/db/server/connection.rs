@@ -134,11 +134,8 @@ impl<L: Link> Server<L> {
 
         let count = result.map_err(|failure| self.absorb(self.notice_standby(failure, kind), is_idle))?;
         // A statement can open or end a transaction by itself.
-        self.transaction.replace(if is_idle {
-            Transaction::None
-        } else {
-            Transaction::Open(access.unwrap_or(self.access))
-        });
+        let transaction = if is_idle { Transaction::None } else { Transaction::Open(access.unwrap_or(self.access)) };
+        self.transaction.replace(transaction);
         Ok(count)
     }
 

@@ -128,13 +128,7 @@ impl Failure {
 #[derive(Debug)]
 pub struct ReadOnly(pub String);
 
-impl std::fmt::Display for ReadOnly {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for ReadOnly {}
+impl_error!(ReadOnly, |error| error.0);
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
@@ -154,11 +148,11 @@ impl From<Failure> for anyhow::Error {
 /// Connects, with errors that name the server.
 pub fn connect<L: Link>(target: &Target, prepare: impl FnOnce() -> Result<L>) -> Result<L> {
     let mut link = prepare().map_err(|error| match error.downcast_ref::<io::Error>() {
-        Some(cause) => Transient(format!(
-            "cannot reach {target} ({}): check that the server is running, and the URL's host and port",
-            cause.to_string().to_lowercase()
-        ))
-        .into(),
+        Some(cause) => {
+            let cause = cause.to_string().to_lowercase();
+            let cure = "check that the server is running, and the URL's host and port";
+            Transient(format!("cannot reach {target} ({cause}): {cure}")).into()
+        }
         _ if error.is::<Transient>() => Transient(format!("cannot connect to {target}: {error:#}")).into(),
         _ => anyhow::anyhow!("cannot connect to {target}: {error:#}"),
     })?;

@@ -80,11 +80,8 @@ impl Row for TextRow<'_> {
     }
 
     fn cell(&self, index: usize) -> Cell<'_> {
-        self.spans
-            .get(index)
-            .cloned()
-            .flatten()
-            .map_or(Cell::Null, |span| (self.fields[index].decode)(&self.bytes[span]))
+        let span = self.spans.get(index).cloned().flatten();
+        span.map_or(Cell::Null, |span| (self.fields[index].decode)(&self.bytes[span]))
     }
 }
 

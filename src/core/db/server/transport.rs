@@ -197,9 +197,8 @@ fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<Socket> {
     }
     let socket = Socket::from(connected?);
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(
-        &TcpKeepalive::new().with_time(PROBE_INTERVAL).with_interval(PROBE_INTERVAL).with_retries(3),
-    )?;
+    let keepalive = TcpKeepalive::new().with_time(PROBE_INTERVAL).with_interval(PROBE_INTERVAL).with_retries(3);
+    socket.set_tcp_keepalive(&keepalive)?;
     socket.set_write_timeout(Some(SILENCE))?;
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(SILENCE))?;

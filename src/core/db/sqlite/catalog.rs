@@ -1,30 +1,19 @@
 //! Reading SQLite's schema.
 
-use crate::core::db::{Column, ColumnKind, Dialect, Driver, ForeignKey, Param, Row, Table};
+use crate::core::db::{Column, ColumnKind, Dialect, Driver, ForeignKey, Table};
 use anyhow::Result;
 
-fn each_row(sqlite: &dyn Driver, sql: &str, params: &[Param], mut each: impl FnMut(&dyn Row)) -> Result<()> {
-    sqlite.query(sql, params, &mut |row| {
-        each(row);
-        Ok(true)
-    })
-}
-
 pub fn table_names(sqlite: &dyn Driver) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    each_row(sqlite, "select name from sqlite_schema where type in ('table', 'view')", &[], |row| {
-        names.push(row.text(0))
-    })?;
-    Ok(names)
+    sqlite.rows("select name from sqlite_schema where type in ('table', 'view')", &[], |row| row.text(0))
 }
 
 pub fn table(sqlite: &dyn Driver, name: &str) -> Result<Option<Table>> {
     // A pragma answers from the schema as this connection last read it; a query brings that up to date.
-    each_row(sqlite, "select 1 from sqlite_schema limit 1", &[], |_| ())?;
+    sqlite.rows("select 1 from sqlite_schema limit 1", &[], |_| ())?;
     let quoted = Dialect::Sqlite.quote(name);
     let mut table = Table { name: name.into(), ..Table::default() };
     let mut key = Vec::new();
-    each_row(sqlite, &format!("pragma table_xinfo({quoted})"), &[], |row| {
+    sqlite.rows(&format!("pragma table_xinfo({quoted})"), &[], |row| {
         let kind = match row.text(2).to_ascii_lowercase() {
             declared if declared.contains("int") => ColumnKind::Integer,
             declared if matches!(declared.as_str(), "" | "any" | "blob") => ColumnKind::Untyped,
@@ -41,10 +30,9 @@ pub fn table(sqlite: &dyn Driver, name: &str) -> Result<Option<Table>> {
     key.sort();
     table.primary_key = key.into_iter().map(|(_, column)| column).collect();
 
-    let mut parts = Vec::new();
-    each_row(sqlite, &format!("pragma foreign_key_list({quoted})"), &[], |row| {
+    let parts = sqlite.rows(&format!("pragma foreign_key_list({quoted})"), &[], |row| {
         let references = Some(row.text(4)).filter(|column| !column.is_empty());
-        parts.push((row.int(0), ForeignKey { column: row.text(3), table: row.text(2), references }));
+        (row.int(0), ForeignKey { column: row.text(3), table: row.text(2), references })
     })?;
     table.foreign_keys =
         parts.chunk_by(|a, b| a.0 == b.0).filter(|key| key.len() == 1).map(|key| key[0].1.clone()).collect();
@@ -52,14 +40,10 @@ pub fn table(sqlite: &dyn Driver, name: &str) -> Result<Option<Table>> {
 }
 
 pub fn has_index(sqlite: &dyn Driver, table: &str, index: &str) -> Result<bool> {
-    let mut found = false;
     let sql = "select 1 from sqlite_schema where type = 'index' and tbl_name = ?1 and name = ?2";
-    each_row(sqlite, sql, &[table.into(), index.into()], |_| found = true)?;
-    Ok(found)
+    Ok(!sqlite.rows(sql, &[table.into(), index.into()], |_| ())?.is_empty())
 }
 
 pub fn version(sqlite: &dyn Driver) -> Result<i64> {
-    let mut version = 0;
-    each_row(sqlite, "pragma schema_version", &[], |row| version = row.int(0))?;
-    Ok(version)
+    Ok(sqlite.rows("pragma schema_version", &[], |row| row.int(0))?.pop().unwrap_or(0))
 }

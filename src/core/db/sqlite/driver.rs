@@ -184,10 +184,8 @@ impl Sqlite {
         let connection = self.connection();
         let mut statement = bound(&connection, sql, params).map_err(|error| self.explain(error))?;
         if statement.parameter_count() > params.len() {
-            bail!(
-                "`{}` has no value here: write one in its place",
-                statement.parameter_name(params.len() + 1).unwrap_or("?")
-            );
+            let name = statement.parameter_name(params.len() + 1).unwrap_or("?");
+            bail!("`{name}` has no value here: write one in its place");
         }
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next().map_err(|error| self.explain(error))? {

@@ -3,7 +3,6 @@
 use crate::core::db::{Interrupted, Transient};
 use anyhow::anyhow;
 use rusqlite::{ErrorCode, ffi};
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub const BUSY: &str = "another program holds the database's lock";
@@ -12,13 +11,9 @@ pub const BUSY: &str = "another program holds the database's lock";
 #[derive(Debug)]
 pub struct Replaced(pub PathBuf);
 
-impl fmt::Display for Replaced {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} was deleted or replaced while it was in use: run the command again", self.0.display())
-    }
-}
-
-impl std::error::Error for Replaced {}
+impl_error!(Replaced, |Replaced(path)| {
+    format!("{} was deleted or replaced while it was in use: run the command again", path.display())
+});
 
 pub fn disk_full(path: &Path) -> anyhow::Error {
     Transient(format!("the disk that holds {} is full: free some space", path.display())).into()
@@ -36,30 +31,22 @@ pub fn read_only(path: &Path) -> String {
 
 pub fn explain(error: rusqlite::Error, path: &Path) -> anyhow::Error {
     let shown = path.display();
-    let transient = |text: String| anyhow::Error::new(Transient(text));
+    let transient = |problem: &str| anyhow::Error::new(Transient(format!("{shown} {problem}")));
     match error.sqlite_error().map(|error| error.extended_code.get()) {
         Some(ffi::SQLITE_READONLY_DBMOVED) => return Replaced(path.into()).into(),
         // A guest came upon an index that its owner was only just setting up.
-        Some(ffi::SQLITE_READONLY_RECOVERY) => return transient(BUSY.into()),
+        Some(ffi::SQLITE_READONLY_RECOVERY) => return Transient(BUSY.into()).into(),
         // A full-text index says so when a statement misdescribes a row to it. The file is sound.
         Some(ffi::SQLITE_CORRUPT_VTAB) => return anyhow!("a virtual table disagrees with its content: {error}"),
         _ => {}
     }
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => transient(BUSY.into()),
+        Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => Transient(BUSY.into()).into(),
         Some(ErrorCode::DiskFull) => disk_full(path),
-        Some(ErrorCode::SystemIoFailure) => {
-            transient(format!("{shown} cannot be read or written: check the disk and its free space"))
-        }
-        Some(ErrorCode::CannotOpen) => {
-            transient(format!("{shown} cannot be opened: check that its folder exists and is writable"))
-        }
-        Some(ErrorCode::NotADatabase) => {
-            transient(format!("{shown} is not a SQLite database: name another with --database"))
-        }
-        Some(ErrorCode::DatabaseCorrupt) => {
-            transient(format!("{shown} is damaged: restore it, or try `.recover` in sqlite3"))
-        }
+        Some(ErrorCode::SystemIoFailure) => transient("cannot be read or written: check the disk and its free space"),
+        Some(ErrorCode::CannotOpen) => transient("cannot be opened: check that its folder exists and is writable"),
+        Some(ErrorCode::NotADatabase) => transient("is not a SQLite database: name another with --database"),
+        Some(ErrorCode::DatabaseCorrupt) => transient("is damaged: restore it, or try `.recover` in sqlite3"),
         Some(ErrorCode::ReadOnly) => anyhow!(read_only(path)),
         Some(ErrorCode::OperationInterrupted) => Interrupted.into(),
         _ => match error {

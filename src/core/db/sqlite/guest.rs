@@ -33,11 +33,8 @@ pub fn is_needed(path: &Path) -> bool {
 
 impl Guest {
     pub fn new(path: &Path) -> rusqlite::Result<Self> {
-        Ok(Self {
-            pin: Connection::open_with_flags(path, EXISTING)?,
-            is_pinned: false.into(),
-            alone_as_of: None.into(),
-        })
+        let pin = Connection::open_with_flags(path, EXISTING)?;
+        Ok(Self { pin, is_pinned: false.into(), alone_as_of: None.into() })
     }
 
     /// A new connection, if the last one no longer sees the database as it is.

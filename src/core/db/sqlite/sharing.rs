@@ -36,13 +36,8 @@ impl Sharing {
 
     fn is_alone(&self) -> bool {
         // The shared range of the lock-byte page, which is part of SQLite's file format.
-        let range = Flock {
-            start: 0x4000_0002,
-            length: 510,
-            pid: None,
-            typ: FlockType::WriteLock,
-            offset_type: FlockOffsetType::Set,
-        };
+        let (start, length) = (0x4000_0002, 510);
+        let range = Flock { start, length, pid: None, typ: FlockType::WriteLock, offset_type: FlockOffsetType::Set };
         self.file.as_ref().is_some_and(|file| matches!(fcntl_getlk(file, &range), Ok(None)))
     }
 }

@@ -2,7 +2,6 @@
 
 use super::{ArrayKey, Object, Value};
 use crate::core::payload::MAX_DEPTH;
-use std::fmt;
 
 /// A smaller array costs little as entries.
 const PACKED_BYTES: usize = 64 << 10;
@@ -13,13 +12,7 @@ pub struct ReadError {
     pub problem: String,
 }
 
-impl fmt::Display for ReadError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} at byte {}", self.problem, self.offset)
-    }
-}
-
-impl std::error::Error for ReadError {}
+impl_error!(ReadError, |error| format!("{} at byte {}", error.problem, error.offset));
 
 type Result<T> = std::result::Result<T, Box<ReadError>>;
 
@@ -175,18 +168,14 @@ impl<'a> Reader<'a> {
             }
             b'E' => {
                 let parts = self.name(b';')?.split_once(':');
-                (
-                    parts.map(|(class, case)| Value::Enum { class: class.into(), case: case.into() }),
-                    "an enum lacks its case",
-                )
+                let value = parts.map(|(class, case)| Value::Enum { class: class.into(), case: case.into() });
+                (value, "an enum lacks its case")
             }
             _ => {
                 self.has_references = true;
                 let slot = usize::try_from(self.integer(b';')?).ok().filter(|slot| (1..=earlier_slots).contains(slot));
-                (
-                    slot.map(|slot| Value::Ref { variable: kind == b'R', slot }),
-                    "a back-reference points at no earlier value",
-                )
+                let value = slot.map(|slot| Value::Ref { variable: kind == b'R', slot });
+                (value, "a back-reference points at no earlier value")
             }
         };
         if value.is_none() {
@@ -198,10 +187,9 @@ impl<'a> Reader<'a> {
     fn descend(&mut self) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            self.fail(format!("nesting is deeper than the limit of {MAX_DEPTH}"))
-        } else {
-            Ok(())
+            return self.fail(format!("nesting is deeper than the limit of {MAX_DEPTH}"));
         }
+        Ok(())
     }
 
     /// The count and the brace that start an array's entries or an object's properties.
