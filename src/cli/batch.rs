@@ -91,24 +91,13 @@ fn tally(batch: &Batch) -> String {
         0 => String::new(),
         count => format!(", and {} failed", counted(count as u64, "callback", "callbacks")),
     };
-    format!(
-        "{}: {} of {} done, {} failed{callbacks}",
-        state.status(),
-        state.total - state.pending,
-        state.total,
-        state.stuck
-    )
+    let (done, total, failed) = (state.total - state.pending, state.total, state.stuck);
+    format!("{}: {done} of {total} done, {failed} failed{callbacks}", state.status())
 }
 
 fn write_line(batch: &Batch, out: &mut Console) -> Result<()> {
-    Ok(writeln!(
-        out,
-        "  {} {}  {}  {}",
-        style(clock::local_datetime(batch.created_at)).dim(),
-        clean(&batch.id),
-        clean(&batch.name),
-        tally(batch)
-    )?)
+    let time = style(clock::local_datetime(batch.created_at)).dim();
+    Ok(writeln!(out, "  {time} {}  {}  {}", clean(&batch.id), clean(&batch.name), tally(batch))?)
 }
 
 impl List {
@@ -138,10 +127,8 @@ impl Show {
                 let error = job.error.lines().next();
                 out.json_item(&json!({"id": job.uuid, "class": envelope.name(), "line": line, "error": error, "exit_status": exception::exit_status(&job.error), "stderr": stderr}))?;
             } else {
-                out.detail(
-                    &format!("{} {}", job.uuid, envelope.name()),
-                    line.map_or("FAIL".into(), |line| format!("line {line}")),
-                )?;
+                let status = line.map_or("FAIL".into(), |line| format!("line {line}"));
+                out.detail(&format!("{} {}", job.uuid, envelope.name()), status)?;
                 out.block(4, exception::split(&job.error).1, &Style::new())?;
                 out.block(6, stderr, &Style::new().dim())?;
             }
@@ -158,14 +145,11 @@ impl Show {
 pub fn wait_for(store: &Store, id: &str, timeout: Option<Duration>, out: &mut Console) -> Result<Exit> {
     // It draws nothing unless stderr is a terminal.
     let bar = if out.quiet || out.json { ProgressBar::hidden() } else { ProgressBar::no_length() };
-    bar.set_style(
-        ProgressStyle::with_template("  {wide_bar} {human_pos}/{human_len}  {per_sec:0}  {eta} left{msg}")?.with_key(
-            "per_sec",
-            |state: &indicatif::ProgressState, text: &mut dyn std::fmt::Write| {
-                write!(text, "{:.0}/s", state.per_sec()).unwrap_or_default()
-            },
-        ),
-    );
+    let rate = |state: &indicatif::ProgressState, text: &mut dyn std::fmt::Write| {
+        write!(text, "{:.0}/s", state.per_sec()).unwrap_or_default()
+    };
+    let template = "  {wide_bar} {human_pos}/{human_len}  {per_sec:0}  {eta} left{msg}";
+    bar.set_style(ProgressStyle::with_template(template)?.with_key("per_sec", rate));
     let mut last = None;
     let finished = wait::for_batch(store, id, timeout, |batch| {
         let state = &batch.state;
@@ -186,10 +170,8 @@ pub fn wait_for(store: &Store, id: &str, timeout: Option<Duration>, out: &mut Co
         Some(batch) if finished.is_some() => {
             tracing::error!("batch {id} {}; `claimtag batch:show {id}` says why", tally(&batch))
         }
-        batch => tracing::error!(
-            "timed out waiting for batch {id}, {}",
-            batch.as_ref().map_or("which cannot be reached".into(), tally)
-        ),
+        Some(batch) => tracing::error!("timed out waiting for batch {id}, {}", tally(&batch)),
+        None => tracing::error!("timed out waiting for batch {id}, which cannot be reached"),
     }
     Ok(Exit::failure_if(!has_succeeded))
 }
@@ -210,11 +192,8 @@ impl Cancel {
         }
         out.note_change();
         let count = manage::cancel_batch(project, &store, &batch.id)?;
-        let sentence = format!(
-            "Batch [{}] is cancelled. Moved {} to the failed jobs.",
-            batch.id,
-            counted(count, "waiting job", "waiting jobs")
-        );
+        let jobs = counted(count, "waiting job", "waiting jobs");
+        let sentence = format!("Batch [{}] is cancelled. Moved {jobs} to the failed jobs.", batch.id);
         out.outcome(sentence, &json!({"id": batch.id, "cancelled": count})).map(|()| Exit::Success)
     }
 }

@@ -38,12 +38,6 @@ enum Stdout {
     Lost,
 }
 
-impl Stdout {
-    fn buffered(self) -> BufWriter<Self> {
-        BufWriter::with_capacity(64 << 10, self)
-    }
-}
-
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
@@ -68,10 +62,6 @@ impl Write for Stdout {
 impl Write for Console {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.out.write(bytes)
-    }
-
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.out.write_all(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -99,10 +89,8 @@ impl Console {
             .with_max_level(level)
             .event_format(Remark)
             .init();
-        let columns = is_terminal
-            .then(|| console::Term::stdout().size_checked())
-            .flatten()
-            .map_or(80, |(_, columns)| columns.into());
+        let size = is_terminal.then(|| console::Term::stdout().size_checked()).flatten();
+        let columns = size.map_or(80, |(_, columns)| columns.into());
         Self {
             json: global.json,
             quiet: global.quiet,
@@ -111,7 +99,7 @@ impl Console {
             has_colour,
             width: usize::clamp(columns, 40, 150) - 2,
             may_ask: !global.no_interaction && io::stdin().is_terminal() && has_terminal_stderr,
-            out: Stdout::Result.buffered(),
+            out: BufWriter::with_capacity(64 << 10, Stdout::Result),
             items: 0,
         }
     }
@@ -193,10 +181,8 @@ impl Console {
     /// `left ....... right`
     pub fn detail(&mut self, left: &str, right: impl Display) -> Result<()> {
         let (left, right) = (clean(left), right.to_string());
-        let dots = self
-            .width
-            .saturating_sub(4 + console::measure_text_width(&left) + console::measure_text_width(&right))
-            .max(1);
+        let taken = 4 + console::measure_text_width(&left) + console::measure_text_width(&right);
+        let dots = self.width.saturating_sub(taken).max(1);
         Ok(writeln!(self, "  {left} {} {right}", style(".".repeat(dots)).dim())?)
     }
 
@@ -252,14 +238,7 @@ pub fn push_run_time(line: &mut String, took: Duration) {
     if hundredths >= 100_000 {
         return line.push_str(&crate::core::clock::span(took.as_secs() as i64));
     }
-    line.push_str(itoa::Buffer::new().format(hundredths / 100));
-    line.extend([
-        '.',
-        char::from(b'0' + (hundredths / 10 % 10) as u8),
-        char::from(b'0' + (hundredths % 10) as u8),
-        'm',
-        's',
-    ]);
+    line.push_str(&format!("{}.{:02}ms", hundredths / 100, hundredths % 100));
 }
 
 struct Remark;

@@ -13,7 +13,7 @@ use crate::core::rules::exception;
 use crate::core::store::Store;
 use crate::core::worker::machine::{Limits, Until};
 use crate::core::worker::{Options, Queues, Sync};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, builder::PossibleValuesParser, builder::TypedValueParser};
 use std::io::Write;
 use std::path::PathBuf;
@@ -96,13 +96,9 @@ impl Dispatch {
         let batch = self.batch_request(&project, &plan, is_many)?;
         plan.is_awaited = self.wait && batch.is_none();
         if self.sync {
-            let runs_elsewhere = plan.calls.iter().find(|call| call.job.handler.is_none() && project.laravel.is_none());
-            runs_elsewhere.map_or(Ok(()), |call| {
-                Err(anyhow::anyhow!(
-                    "{} has no handler to run: give it `run`, `serve` or `sql`",
-                    JobFile::path_of(&call.job.name)
-                ))
-            })?;
+            if let Some(call) = plan.calls.iter().find(|call| call.job.handler.is_none() && project.laravel.is_none()) {
+                bail!("{} has no handler to run: give it `run`, `serve` or `sql`", JobFile::path_of(&call.job.name));
+            }
             (plan.route.connection, plan.is_immediate) = (None, true);
         }
 
@@ -119,11 +115,8 @@ impl Dispatch {
         );
 
         if self.dry_run {
-            let store = plan
-                .first()
-                .unique
-                .as_ref()
-                .and_then(|_| Store::open(&project, Some(&connection.name), Access::Read).ok());
+            let open = |_| Store::open(&project, Some(&connection.name), Access::Read).ok();
+            let store = plan.first().unique.as_ref().and_then(open);
             let dispatched = dispatcher
                 .rehearse(&connection, store.as_ref(), |job| Ok(out.write_all(&[&job.payload[..], b"\n"].concat())?))?;
             if is_many || dispatched.duplicates > 0 {
@@ -150,9 +143,8 @@ impl Dispatch {
         if let Some(id) = &dispatched.batch {
             return batch::wait_for(&store, id, None, out);
         }
-        let uuid = dispatched
-            .uuid
-            .context("cannot wait for the job that is in the way, as its lock does not say which it is")?;
+        let problem = "cannot wait for the job that is in the way, as its lock does not say which it is";
+        let uuid = dispatched.uuid.context(problem)?;
         let failure = wait::for_chain(&store, &uuid, plan.calls.len())?;
         failure
             .iter()
@@ -172,11 +164,8 @@ impl Dispatch {
         };
         Ok(match &self.batch {
             Some(name) => {
-                let callbacks = [
-                    callback("then", &self.then)?,
-                    callback("catch", &self.catch)?,
-                    callback("finally", &self.finally)?,
-                ];
+                let (then, catch) = (callback("then", &self.then)?, callback("catch", &self.catch)?);
+                let callbacks = [then, catch, callback("finally", &self.finally)?];
                 Some(BatchRequest { name: name.clone(), allow_failures: self.allow_failures, callbacks })
             }
             // Only a batch can tell when many jobs are done.
@@ -190,11 +179,8 @@ impl Dispatch {
 }
 
 fn tally(dispatched: &Dispatched) -> String {
-    format!(
-        "{} ({})",
-        counted(dispatched.queued, "job", "jobs"),
-        counted(dispatched.duplicates, "duplicate", "duplicates")
-    )
+    let jobs = counted(dispatched.queued, "job", "jobs");
+    format!("{jobs} ({})", counted(dispatched.duplicates, "duplicate", "duplicates"))
 }
 
 fn report(dispatched: &Dispatched, plan: &Plan, is_many: bool, out: &mut Console) -> Result<()> {

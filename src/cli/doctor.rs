@@ -21,14 +21,8 @@ impl Doctor {
         let findings = doctor::examine(Rc::new(project));
         let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
         let warnings = findings.len() - problems;
-        let shown = if out.json {
-            0
-        } else if out.quiet {
-            problems
-        } else {
-            findings.len()
-        };
-        for finding in &findings[..shown] {
+        let shown = if out.quiet { problems } else { findings.len() };
+        for finding in &findings[..if out.json { 0 } else { shown }] {
             let label = match finding.level {
                 Level::Problem => style(" PROBLEM ").white().on_red(),
                 Level::Warning => style(" WARNING ").black().on_yellow(),
@@ -36,11 +30,8 @@ impl Doctor {
             writeln!(out, "\n  {label} {}", clean(&finding.message))?;
             out.block(12, &format!("cure: {}", finding.cure), &Style::new().dim())?;
         }
-        let sentence = format!(
-            "Found {} and {}.",
-            counted(problems as u64, "problem", "problems"),
-            counted(warnings as u64, "warning", "warnings")
-        );
+        let found = counted(problems as u64, "problem", "problems");
+        let sentence = format!("Found {found} and {}.", counted(warnings as u64, "warning", "warnings"));
         out.summary(sentence, &json!({"problems": problems, "warnings": warnings, "findings": findings}))?;
         Ok(Exit::failure_if(problems > 0))
     }

@@ -87,9 +87,8 @@ pub struct Prune {
 }
 
 fn range(text: &str) -> Result<(i64, i64)> {
-    text.split_once('-')
-        .and_then(|(first, last)| first.parse().ok().zip(last.parse().ok()))
-        .context("write two ids, such as 1-5")
+    let ids = text.split_once('-').and_then(|(first, last)| first.parse().ok().zip(last.parse().ok()));
+    ids.context("write two ids, such as 1-5")
 }
 
 fn to_json(job: &FailedJob, error: &str, project: &Project) -> serde_json::Value {
@@ -146,20 +145,15 @@ impl Failed {
         }
         let mut count = 0;
         if self.group {
-            for group in manage::group_failed(project, &store, &filter)?
-                .iter()
-                .take(self.limit.map_or(usize::MAX, |limit| limit as usize))
-            {
+            let most = self.limit.map_or(usize::MAX, |limit| limit as usize);
+            for group in manage::group_failed(project, &store, &filter)?.iter().take(most) {
                 count += 1;
                 if out.json {
                     out.json_item(group)?;
                 } else {
                     out.detail(&group.job, style(counted(group.count, "job", "jobs")).bold())?;
-                    out.block(
-                        4,
-                        &format!("{}\nlatest: {} at {}", group.cause, group.id, local(&group.failed_at, project)),
-                        &Style::new().dim(),
-                    )?;
+                    let latest = format!("latest: {} at {}", group.id, local(&group.failed_at, project));
+                    out.block(4, &format!("{}\n{latest}", group.cause), &Style::new().dim())?;
                 }
             }
         } else {
@@ -201,10 +195,8 @@ impl RetryReport {
 
     pub fn finish(self, out: &mut Console) -> Result<()> {
         if self.duplicates > 0 {
-            tracing::warn!(
-                "{} stayed among the failed, being unique and already queued",
-                counted(self.duplicates, "job", "jobs")
-            );
+            let jobs = counted(self.duplicates, "job", "jobs");
+            tracing::warn!("{jobs} stayed among the failed, being unique and already queued");
         }
         match self.retried + self.duplicates {
             _ if out.json => out.write_json(&json!({"retried": self.retried, "duplicates": self.duplicates})),
@@ -228,11 +220,8 @@ impl Retry {
             return out.json.then(|| RetryReport::default().finish(out)).transpose().map(|_| Exit::Failure);
         }
         let mut report = RetryReport::default();
-        let mut searches: Vec<_> = self
-            .range
-            .iter()
-            .map(|(first, last)| FailedSearch { min_id: Some(*first), max_id: Some(*last), ..FailedSearch::default() })
-            .collect();
+        let between = |&(min, max)| FailedSearch { min_id: Some(min), max_id: Some(max), ..FailedSearch::default() };
+        let mut searches: Vec<_> = self.range.iter().map(between).collect();
         searches.extend(is_all.then(FailedSearch::default));
         searches.extend(uuids.iter().map(|uuid| FailedSearch { uuid: Some(uuid), ..FailedSearch::default() }));
         out.note_change();
@@ -295,10 +284,8 @@ fn delete_older(
     sentence: impl FnOnce(u64) -> String,
 ) -> Result<Exit> {
     let store = Store::open(project, None, Access::Write)?;
-    let search = FailedSearch {
-        before: hours.map(|hours| hours_ago(store.ledger.failed.table.db.now(), hours)),
-        ..FailedSearch::default()
-    };
+    let before = hours.map(|hours| hours_ago(store.ledger.failed.table.db.now(), hours));
+    let search = FailedSearch { before, ..FailedSearch::default() };
     let Some(deleted) = delete(project, &store, &Filter::default(), &search, force, out)? else {
         return Ok(Exit::Failure);
     };

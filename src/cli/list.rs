@@ -62,20 +62,13 @@ impl List {
                     State::Running => "running".into(),
                     State::Expired => "its reservation has expired".into(),
                 };
-                let attempts = if job.attempts > 0 {
-                    format!(", {}", counted(job.attempts.into(), "attempt", "attempts"))
-                } else {
-                    String::new()
+                let attempts = match job.attempts {
+                    0 => String::new(),
+                    count => format!(", {}", counted(count.into(), "attempt", "attempts")),
                 };
                 let place = clean(&format!("{}@{}", store.connection.name, job.queue)).into_owned();
-                writeln!(
-                    out,
-                    "  {} {}  {place} {}  {}",
-                    style(clock::local_datetime(job.created_at)).dim(),
-                    clean(&uuid),
-                    clean(name),
-                    style(status + &attempts).dim()
-                )?;
+                let (time, status) = (style(clock::local_datetime(job.created_at)), style(status + &attempts));
+                writeln!(out, "  {} {}  {place} {}  {}", time.dim(), clean(&uuid), clean(name), status.dim())?;
             }
             count += 1;
             Ok(Some(count) != self.limit)
@@ -104,10 +97,8 @@ impl Clear {
         out.note_change();
         let (cleared, running) = manage::clear(project, &store, &filter)?;
         if running > 0 {
-            tracing::info!(
-                "left {}; `claimtag queue:cancel UUID` stops one",
-                counted(running, "running job", "running jobs")
-            );
+            let jobs = counted(running, "running job", "running jobs");
+            tracing::info!("left {jobs}; `claimtag queue:cancel UUID` stops one");
         }
         let sentence = format!("Cleared {} from the [{queue}] queue.", counted(cleared, "job", "jobs"));
         out.outcome(sentence, &json!({"queue": queue, "cleared": cleared, "running": running})).map(|()| Exit::Success)

@@ -37,10 +37,8 @@ impl Migrate {
             let db = project.open(location, Access::Write)?;
             let mode = |sql| db.row(sql, &[], |row| row.text(0)).map(Option::unwrap_or_default);
             if mode("pragma journal_mode")? != "wal" {
-                ensure!(
-                    mode("pragma journal_mode = wal")? == "wal",
-                    "{location} cannot use WAL: its file system must support shared memory"
-                );
+                let is_switched = mode("pragma journal_mode = wal")? == "wal";
+                ensure!(is_switched, "{location} cannot use WAL: its file system must support shared memory");
                 switched.push(location.to_string());
             }
         }

@@ -122,14 +122,10 @@ pub fn backlog() -> Backlog {
 fn pass_on() {
     let mut guard = queue();
     loop {
-        guard = CHANGED
-            .wait_while(guard, |it| it.as_ref().is_some_and(|it| it.chunks.is_empty()))
-            .expect("no panic holds it");
-        let Some((queue, (stream, chunk))) =
-            guard.as_mut().and_then(|it| it.chunks.pop_front().map(|chunk| (it, chunk)))
-        else {
-            return;
-        };
+        let is_idle = |queue: &mut Option<Queue>| queue.as_ref().is_some_and(|it| it.chunks.is_empty());
+        guard = CHANGED.wait_while(guard, is_idle).expect("no panic holds it");
+        let Some(queue) = guard.as_mut() else { return };
+        let Some((stream, chunk)) = queue.chunks.pop_front() else { return };
         let (in_memory, bytes) = match chunk {
             Chunk::Memory(bytes) => (bytes.len(), bytes),
             Chunk::Disk { offset, length } => {

@@ -142,11 +142,8 @@ impl Store {
                 let own = RedisCache::new(client.clone(), client.clone(), DEFAULT_CACHE_PREFIX, Some(staging.clone()));
                 Queue {
                     broker: Rc::new(RedisBroker::new(staging.clone())?),
-                    locks: if app.is_some() {
-                        open_flags(&mut finders, &main, Some(staging.clone()))?
-                    } else {
-                        Rc::new(own)
-                    },
+                    locks: app
+                        .map_or(Ok(Rc::new(own) as _), |_| open_flags(&mut finders, &main, Some(staging.clone())))?,
                     transactions: staging,
                     roster: client.clone(),
                     limiters: client.clone(),

@@ -54,9 +54,8 @@ impl<'p> Api<'p> {
         let project = &Rc::new((self.find_project)()?);
         if name == "site" {
             let folder = project.root.file_name().unwrap_or_default().to_string_lossy();
-            return Ok(Some(
-                json!({"name": folder, "connections": project.connection_names(), "read_only": self.is_read_only}),
-            ));
+            let connections = project.connection_names();
+            return Ok(Some(json!({"name": folder, "connections": connections, "read_only": self.is_read_only})));
         }
         let store = &open_store(project, query, Access::Read)?;
         let mut answer = match name {

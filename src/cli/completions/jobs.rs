@@ -8,10 +8,8 @@ const FLAGS_THAT_NAME_A_JOB: [&str; 4] = ["job", "then", "catch", "finally"];
 
 /// A shell expands what it is offered, so only plain names are.
 pub fn names(project: &Project) -> Vec<String> {
-    let mut catalog = Catalog::new(project);
-    catalog.scan();
     let is_plain = |name: &&str| name.split('/').all(names::is_identifier);
-    catalog.all().map(|(name, _)| name).filter(is_plain).map(String::from).collect()
+    Catalog::scanned(project).all().map(|(name, _)| name).filter(is_plain).map(String::from).collect()
 }
 
 /// What the last of these words, which start with the program, can become. For `--job=` it is the value alone.

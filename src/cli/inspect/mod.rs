@@ -67,10 +67,8 @@ pub fn read(project: &Project, source: Option<&str>, connection: Option<&str>) -
     if source == "-" {
         return from_text(std::io::stdin().lock());
     } else if Path::new(source).exists() || id.is_none() && source.contains(['/', '.']) {
-        return std::fs::File::open(source)
-            .map_err(Into::into)
-            .and_then(from_text)
-            .with_context(|| format!("cannot read {source}"));
+        let file = std::fs::File::open(source).map_err(Into::into);
+        return file.and_then(from_text).with_context(|| format!("cannot read {source}"));
     }
     let store = Store::open(project, connection, Access::Read)?;
     let found = match id {
@@ -83,12 +81,8 @@ pub fn read(project: &Project, source: Option<&str>, connection: Option<&str>) -
 
 fn from_text(input: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(input)
-        .take(MAX_BYTES as u64 + 3)
-        .read_to_end(&mut bytes)?;
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    text.take(MAX_BYTES as u64 + 3).read_to_end(&mut bytes)?;
     check_size(bytes.trim_ascii_end().len().max(bytes.len().saturating_sub(2)))?;
     if bytes.trim_ascii().is_empty() {
         bail!("the input is empty: give a job's payload, or its command alone");

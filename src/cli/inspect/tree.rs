@@ -58,10 +58,8 @@ pub fn write(inspection: &Inspection, out: &mut Console) -> Result<()> {
 
     writeln!(out, "{}", style(clean(&inspection.job)).bold())?;
     draw(&nodes, "", out)?;
-    Ok(inspection
-        .warnings
-        .iter()
-        .try_for_each(|warning| writeln!(out, "{} {}", style("warning:").yellow().bold(), clean(warning)))?)
+    let label = style("warning:").yellow().bold();
+    Ok(inspection.warnings.iter().try_for_each(|warning| writeln!(out, "{label} {}", clean(warning)))?)
 }
 
 fn facts(inspection: &Inspection) -> Vec<(&'static str, String)> {
@@ -71,12 +69,10 @@ fn facts(inspection: &Inspection) -> Vec<(&'static str, String)> {
         (_, 0) => "unlimited".into(),
         (_, tries) => tries.to_string(),
     };
-    [
+    let is_wrapped = inspection.class != inspection.job && !inspection.class.is_empty();
+    let facts = [
         ("uuid", inspection.uuid.as_ref().map(ToString::to_string)),
-        (
-            "class",
-            (inspection.class != inspection.job && !inspection.class.is_empty()).then(|| inspection.class.to_string()),
-        ),
+        ("class", is_wrapped.then(|| inspection.class.to_string())),
         ("queue", inspection.queue.as_ref().map(ToString::to_string)),
         ("delay", inspection.delay.map(clock::span)),
         ("tries", Some(tries)),
@@ -84,10 +80,8 @@ fn facts(inspection: &Inspection) -> Vec<(&'static str, String)> {
         ("timeout", Some(inspection.timeout.map_or("none".into(), |seconds| format!("{seconds}s")))),
         ("batch", inspection.batch.as_ref().map(ToString::to_string)),
         ("encrypted", inspection.encrypted.then(|| "yes".into())),
-    ]
-    .into_iter()
-    .filter_map(|(name, text)| Some((name, text?)))
-    .collect()
+    ];
+    facts.into_iter().filter_map(|(name, text)| Some((name, text?))).collect()
 }
 
 impl Builder<'_> {
@@ -116,14 +110,10 @@ impl Builder<'_> {
                 let class = data.get("@class").map(|class| class.to_plain_text().into_owned());
                 (class.clone().unwrap_or_default(), data.members().skip(usize::from(class.is_some())).collect())
             }
-            Data::Text(text) | Data::Binary(text) if text.len() > LONGEST_TEXT && !self.is_whole => (
-                format!(
-                    "{}... ({} bytes)",
-                    Data::text(&text[..text.floor_char_boundary(LONGEST_TEXT)]).to_json(),
-                    text.len()
-                ),
-                Vec::new(),
-            ),
+            Data::Text(text) | Data::Binary(text) if text.len() > LONGEST_TEXT && !self.is_whole => {
+                let start = Data::text(&text[..text.floor_char_boundary(LONGEST_TEXT)]).to_json();
+                (format!("{start}... ({} bytes)", text.len()), Vec::new())
+            }
             _ => (data.to_json(), Vec::new()),
         };
         let shown = match path.len() {
@@ -138,10 +128,8 @@ impl Builder<'_> {
             node
         };
         let mut children: Vec<_> = members[..shown].iter().map(child).collect();
-        children.extend(
-            (shown < members.len())
-                .then(|| leaf(style(format!("{} more; -v shows all", members.len() - shown)).dim().to_string())),
-        );
+        let more = members.len() - shown;
+        children.extend((more > 0).then(|| leaf(style(format!("{more} more; -v shows all")).dim().to_string())));
         Node { label: named(name, &clean(&summary)), children }
     }
 

@@ -27,17 +27,13 @@ pub struct AppModel {
 
 pub fn ask(project: &Project) -> Result<App> {
     // The app may print as it boots, so the answer comes on descriptor 3.
-    let mut command = Command::new("sh");
-    let output = command
+    let output = Command::new("sh")
         .args(["-c", r#"exec "$@" 3>&1 1>&2"#, "sh"])
         .args(php::models(project))
         .current_dir(&project.root)
         .stderr(Stdio::inherit())
         .output()?;
-    ensure!(
-        output.status.success(),
-        "the app did not describe its models (php ended with {}): check that `php artisan` runs",
-        output.status
-    );
+    let (status, cure) = (output.status, "check that `php artisan` runs");
+    ensure!(status.success(), "the app did not describe its models (php ended with {status}): {cure}");
     serde_json::from_slice(&output.stdout).context("the app's description of its models cannot be read")
 }

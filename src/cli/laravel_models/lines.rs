@@ -16,18 +16,12 @@ pub fn section_name(class: &str, app: &App, config: &Config) -> String {
 
 pub fn model_lines(class: &str, model: &AppModel, app: &App, project: &Project, models: &Models) -> Result<Table> {
     let name = section_name(class, app, &project.config);
-    let (found, settings) = (
-        models.model(class, Some(&model.connection)).ok(),
-        project.config.models.get(&name).cloned().unwrap_or_default(),
-    );
+    let found = models.model(class, Some(&model.connection)).ok();
+    let settings = project.config.models.get(&name).cloned().unwrap_or_default();
     let key: Vec<String> =
         model.key.clone().try_into().or_else(|_| model.key.clone().try_into().map(|one| vec![one]))?;
-    let alias = app
-        .morph_map
-        .iter()
-        .find(|(_, mapped)| *mapped == class)
-        .map(|(alias, _)| alias)
-        .filter(|alias| settings.alias.as_ref() != Some(alias));
+    let alias = app.morph_map.iter().find(|(_, mapped)| *mapped == class).map(|(alias, _)| alias);
+    let alias = alias.filter(|alias| settings.alias.as_ref() != Some(alias));
     let is_table_right = found.as_ref().is_some_and(|found| {
         found.table.name.strip_suffix(&model.table)
             == project.database(Some(&model.connection)).ok().map(|it| it.prefix).as_deref()
@@ -39,25 +33,15 @@ pub fn model_lines(class: &str, model: &AppModel, app: &App, project: &Project, 
     if is_elsewhere && project.database(Some(&model.connection)).is_err() {
         tracing::warn!("{class} is in the database `{0}`: add `{0} = \"URL\"` under [databases]", model.connection);
     }
+    let needs_class = class != format!(r"App\Models\{name}") && name != class && settings.class.is_none();
+    let only_seems_soft = model.deleted_at.is_none() && (usual_deleted_at.is_some() || !is_table_right);
+    let is_unusual = |column: &String| column != "deleted_at" && Some(column) != usual_deleted_at.as_ref();
     let lines = [
-        (
-            "class",
-            (class != format!(r"App\Models\{name}") && name != class && settings.class.is_none()).then(|| class.into()),
-        ),
+        ("class", needs_class.then(|| class.into())),
         ("table", (!is_table_right).then(|| model.table.as_str().into())),
         ("key", (key != usual_key).then(|| model.key.clone())),
-        (
-            "soft_deletes",
-            (model.deleted_at.is_none() && (usual_deleted_at.is_some() || !is_table_right)).then(|| false.into()),
-        ),
-        (
-            "deleted_at",
-            model
-                .deleted_at
-                .clone()
-                .filter(|column| column != "deleted_at" && Some(column) != usual_deleted_at.as_ref())
-                .map(Value::from),
-        ),
+        ("soft_deletes", only_seems_soft.then(|| false.into())),
+        ("deleted_at", model.deleted_at.clone().filter(is_unusual).map(Value::from)),
         ("alias", alias.map(|alias| alias.as_str().into())),
         ("database", is_elsewhere.then(|| model.connection.as_str().into())),
     ];
@@ -93,10 +77,8 @@ pub fn relation_line(wanted: &Table, app: &App, config: &Config) -> Value {
     const COLUMNS: [&str; 7] =
         ["pivot_table", "foreign_key", "related_key", "local_key", "owner_key", "type_column", "id_column"];
     let text = |key: &str| wanted.get(key).and_then(Value::as_str);
-    let kind = (
-        text("kind").unwrap_or_default().into(),
-        text("model").map_or(true.into(), |class| section_name(class, app, config).into()),
-    );
+    let related = text("model").map_or(true.into(), |class| section_name(class, app, config).into());
+    let kind = (text("kind").unwrap_or_default().into(), related);
     let columns =
         COLUMNS.into_iter().filter_map(|key| Some((key.into(), text(key).filter(|column| *column != "id")?.into())));
     [kind].into_iter().chain(columns).collect::<Table>().into()

@@ -32,11 +32,8 @@ type Sections = IndexMap<String, Table>;
 impl LaravelModels {
     pub fn run(self, find_project: impl Fn() -> Result<Project>, out: &mut Console) -> Result<Exit> {
         let project = Rc::new(find_project()?);
-        ensure!(
-            project.laravel.is_some(),
-            "{} is not a Laravel app: run this where `artisan` is",
-            project.root.display()
-        );
+        let root = project.root.display();
+        ensure!(project.laravel.is_some(), "{root} is not a Laravel app: run this where `artisan` is");
         let (app, path) = (ask(&project)?, project.root.join(CONFIG_FILE));
         let before = if path.exists() { std::fs::read_to_string(&path)? } else { String::new() };
         let mut sections = Sections::new();
@@ -45,10 +42,8 @@ impl LaravelModels {
             let (name, lines) =
                 (section_name(class, &app, &project.config), model_lines(class, model, &app, &project, &models)?);
             if project.config.models.contains_key(&name) && !lines.is_empty() {
-                tracing::warn!(
-                    "[models.{name}] is yours, so it is left alone, but the app says: {}",
-                    lines.to_string().trim().replace('\n', ", ")
-                );
+                let lines = lines.to_string().trim().replace('\n', ", ");
+                tracing::warn!("[models.{name}] is yours, so it is left alone, but the app says: {lines}");
             } else {
                 sections.insert(name, lines);
             }
@@ -63,18 +58,16 @@ impl LaravelModels {
             let is_set = |relation: &String| {
                 project.config.models.get(&name).is_some_and(|settings| settings.relations.contains_key(relation))
             };
-            let missed = model
-                .relations
-                .iter()
-                .filter(|(relation, wanted)| !is_set(relation) && !is_inferred(&models, class, relation, wanted));
-            let lines: Table = missed
-                .map(|(relation, wanted)| (relation.clone(), relation_line(wanted, &app, &project.config)))
-                .collect();
+            let mut lines = Table::new();
+            for (relation, wanted) in &model.relations {
+                if !is_set(relation) && !is_inferred(&models, class, relation, wanted) {
+                    lines.insert(relation.clone(), relation_line(wanted, &app, &project.config));
+                }
+            }
             sections.entry(name).or_default().extend((!lines.is_empty()).then(|| ("relations".into(), lines.into())));
-            model
-                .unsupported
-                .iter()
-                .for_each(|(relation, why)| tracing::warn!("{class}::{relation} can be loaded only in PHP: {why}"));
+            for (relation, why) in &model.unsupported {
+                tracing::warn!("{class}::{relation} can be loaded only in PHP: {why}");
+            }
         }
         app.skipped.iter().for_each(|(class, why)| tracing::warn!("{class} was skipped: {why}"));
 
@@ -91,11 +84,8 @@ impl LaravelModels {
                 .with_context(|| format!("cannot write {CONFIG_FILE}"))?;
         }
         let (all, missed) = (counted(app.models.len() as u64, "model", "models"), sections.len());
-        out.summary(
-            format!("The app has {all}. Wrote to [{CONFIG_FILE}] what convention misses of {missed}."),
-            &serde_json::json!({"models": sections}),
-        )
-        .map(|()| Exit::Success)
+        let sentence = format!("The app has {all}. Wrote to [{CONFIG_FILE}] what convention misses of {missed}.");
+        out.summary(sentence, &serde_json::json!({"models": sections})).map(|()| Exit::Success)
     }
 }
 
@@ -111,9 +101,8 @@ fn render(sections: &Sections, config: &Config) -> String {
             }));
         } else {
             text += &format!("\n[{header}]\n");
-            text.extend(
-                lines.iter().filter(|(key, _)| *key != "relations").map(|(key, value)| format!("{key} = {value}\n")),
-            );
+            let settings = lines.iter().filter(|(key, _)| *key != "relations");
+            text.extend(settings.map(|(key, value)| format!("{key} = {value}\n")));
             text.extend(relations.map(|(relation, line)| format!("relations.{relation} = {line}\n")));
         }
     }

@@ -31,9 +31,8 @@ pub fn scaffold(inspection: &Inspection) -> Result<Scaffold> {
     if let Some(object) = &object {
         scaffold.settings.extend(object.get_str("queue").map(|queue| ("queue", queue.into())));
         if object.get("middleware").is_some_and(|list| list.items().next().is_some()) {
-            scaffold
-                .notes
-                .push("Its middleware does not run outside PHP: see `without_overlapping` and `rate_limit`.".into());
+            let note = "Its middleware does not run outside PHP: see `without_overlapping` and `rate_limit`.";
+            scaffold.notes.push(note.into());
         }
     }
     if inspection.job != inspection.class && inspection.class.starts_with("Illuminate") {
@@ -51,22 +50,18 @@ fn settings(inspection: &Inspection) -> Vec<(&'static str, Value)> {
     let backoff = field("backoff").map(|list| {
         list.to_plain_text().split(',').filter_map(|seconds| seconds.trim().parse::<i64>().ok()).collect::<Vec<_>>()
     });
-    [
+    let retry_for = number("retryUntil").zip(number("createdAt")).map(|(until, created)| (until - created).max(1));
+    let settings = [
         ("tries", number("maxTries").map(Value::from)),
         ("backoff", backoff.map(Value::from)),
         ("timeout", number("timeout").map(Value::from)),
-        (
-            "retry_for",
-            number("retryUntil").zip(number("createdAt")).map(|(until, created)| (until - created).max(1).into()),
-        ),
+        ("retry_for", retry_for.map(Value::from)),
         ("max_exceptions", number("maxExceptions").map(Value::from)),
         ("fail_on_timeout", field("failOnTimeout").map(|_| true.into())),
         ("delete_when_missing_models", field("deleteWhenMissingModels").map(|_| true.into())),
         ("encrypted", inspection.encrypted.then(|| true.into())),
-    ]
-    .into_iter()
-    .filter_map(|(key, value)| Some((key, value?)))
-    .collect()
+    ];
+    settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
 fn kind(name: &str, data: &Data, notes: &mut Vec<String>) -> Vec<(String, Value)> {
@@ -80,11 +75,8 @@ fn kind(name: &str, data: &Data, notes: &mut Vec<String>) -> Vec<(String, Value)
         Data::Tag(tag) if let Some(class) = &tag.class => {
             let model = class.strip_prefix(r"App\Models\").filter(|name| !name.contains('\\')).unwrap_or(class);
             let mut keys = vec![(if matches!(tag.ids, Ids::One(_)) { "model" } else { "models" }.into(), model.into())];
-            keys.extend(
-                (!tag.relations.is_empty()).then(|| {
-                    ("with".into(), tag.relations.iter().map(|name| name.as_str()).collect::<Vec<_>>().into())
-                }),
-            );
+            let relations: Vec<_> = tag.relations.iter().map(|name| name.as_str()).collect();
+            keys.extend((!relations.is_empty()).then(|| ("with".into(), relations.into())));
             keys
         }
         _ => {

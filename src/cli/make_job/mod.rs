@@ -9,6 +9,7 @@ use crate::core::model::Models;
 use crate::core::project::{Argument, CONFIG_FILE, JobFile, Project, names};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use heck::{ToLowerCamelCase, ToUpperCamelCase};
 use scaffold::{Declared, Language, Scaffold};
 use std::rc::Rc;
 
@@ -53,11 +54,10 @@ impl MakeJob {
     pub fn run(self, project: Project, out: &mut Console) -> Result<Exit> {
         let project = Rc::new(project);
         let mut scaffold = match &self.from {
-            Some(source) => from_payload::scaffold(&inspect::inspect(
-                &project,
-                &inspect::read(&project, Some(source), None)?,
-                false,
-            )?)?,
+            Some(source) => {
+                let payload = inspect::read(&project, Some(source), None)?;
+                from_payload::scaffold(&inspect::inspect(&project, &payload, false)?)?
+            }
             None => Scaffold { args: self.declared()?, ..Scaffold::default() },
         };
         let typed = self.name.as_deref().or(scaffold.class.as_deref()).unwrap_or_default();
@@ -78,25 +78,19 @@ impl MakeJob {
         // A model's table need not exist yet.
         let models = Models::new(project.clone(), Access::Read);
         let tagged = job.args.iter().filter_map(Argument::as_model).filter_map(|it| models.model(&it.model, None).ok());
-        scaffold.notes.extend(
-            tagged.filter_map(|model| model.identity().err()).map(|error| format!("Before you dispatch it: {error:#}")),
-        );
+        let problems = tagged.filter_map(|model| model.identity().err());
+        scaffold.notes.extend(problems.map(|error| format!("Before you dispatch it: {error:#}")));
         let config = (!project.is_marked).then(|| (CONFIG_FILE.to_owned(), STARTER_CONFIG.to_owned()));
         for (path, text) in files.iter().chain(&config) {
             let file = project.root.join(path);
-            file.parent()
-                .map(std::fs::create_dir_all)
-                .transpose()
-                .and_then(|_| std::fs::write(&file, text))
-                .with_context(|| format!("cannot write {path}"))?;
+            let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
+            folder.and_then(|()| std::fs::write(&file, text)).with_context(|| format!("cannot write {path}"))?;
             out.note_change();
         }
         let paths: Vec<_> = files.iter().chain(&config).map(|(path, _)| path.as_str()).collect();
         let also = if paths.len() > 1 { format!(" Also wrote [{}].", paths[1..].join("], [")) } else { String::new() };
-        out.outcome(
-            format!("Job [{}] created successfully.{also}", paths[0]),
-            &serde_json::json!({"job": job.class, "files": paths, "notes": scaffold.notes}),
-        )?;
+        let sentence = format!("Job [{}] created successfully.{also}", paths[0]);
+        out.outcome(sentence, &serde_json::json!({"job": job.class, "files": paths, "notes": scaffold.notes}))?;
         std::io::Write::flush(out)?;
         scaffold.notes.iter().for_each(|note| tracing::info!("{note}"));
         if project.laravel.is_some() && project.php_source(&job.class).is_none() && job.class.starts_with(r"App\") {
@@ -122,10 +116,7 @@ impl MakeJob {
             let (name, what) = match spec.split_once(':') {
                 Some((name, what)) => (name.to_owned(), what.to_owned()),
                 None if flag == "arg" => (spec.clone(), "string".into()),
-                None => (
-                    heck::ToLowerCamelCase::to_lower_camel_case(spec.as_str()),
-                    heck::ToUpperCamelCase::to_upper_camel_case(spec.as_str()),
-                ),
+                None => (spec.to_lower_camel_case(), spec.to_upper_camel_case()),
             };
             ensure!(
                 what.split('\\').all(names::is_identifier),

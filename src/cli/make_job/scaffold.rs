@@ -87,9 +87,8 @@ impl Scaffold {
         text += &format!("{}{handler}\n", if text.is_empty() { "" } else { "\n" });
         text.extend(self.settings.iter().map(|(key, value)| format!("{key} = {value}\n")));
         let prefetch = stays.then_some(("prefetch", "16", "jobs in hand at once; needs tries of 2 or more"));
-        for (key, example, meaning) in
-            OPTIONS.into_iter().chain(prefetch).filter(|(key, ..)| self.settings.iter().all(|(set, _)| set != key))
-        {
+        let is_unset = |key: &str| self.settings.iter().all(|(set, _)| *set != key);
+        for (key, example, meaning) in OPTIONS.into_iter().chain(prefetch).filter(|(key, ..)| is_unset(key)) {
             text += &format!("# {:36}# {meaning}\n", format!("{key} = {example}"));
         }
         if self.args.is_empty() {
@@ -98,23 +97,15 @@ impl Scaffold {
         }
         text += "\n[args]\n";
         for Declared { name, keys } in &self.args {
-            let name = if name.is_ascii() && names::is_identifier(name) {
-                name.clone()
-            } else {
-                Value::from(name.as_str()).to_string()
-            };
+            let is_bare = name.is_ascii() && names::is_identifier(name);
+            let name = if is_bare { name.clone() } else { Value::from(name.as_str()).to_string() };
             let pairs: Vec<_> = keys.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+            let line = format!("{name} = {{ {} }}", pairs.join(", "));
             text += &match (&keys[..], keys[0].0.as_str()) {
                 ([(_, scalar)], "type") => format!("{name} = {scalar}\n"),
-                (_, "model") => format!(
-                    "{name} = {{ {} }}    # read when the job runs; also columns, with, missing\n",
-                    pairs.join(", ")
-                ),
-                (_, "snapshot") => format!(
-                    "{name} = {{ {} }}    # copied at dispatch; columns = [...] copies fewer\n",
-                    pairs.join(", ")
-                ),
-                _ => format!("{name} = {{ {} }}\n", pairs.join(", ")),
+                (_, "model") => line + "    # read when the job runs; also columns, with, missing\n",
+                (_, "snapshot") => line + "    # copied at dispatch; columns = [...] copies fewer\n",
+                _ => line + "\n",
             };
         }
         text

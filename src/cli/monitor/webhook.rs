@@ -18,10 +18,8 @@ pub struct Webhook {
 
 impl Webhook {
     pub fn new(url: &str, timeout: Duration, project: &Project) -> Result<Self> {
-        let url = Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .context("the webhook is not a URL: give one that starts with https:// or http://")?;
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("the webhook is not a URL: give one that starts with https:// or http://")?;
         let (folder, machine) = (project.root.file_name().unwrap_or_default(), rustix::system::uname());
         let heading = format!("Queue alert from {} on {}", folder.display(), machine.nodename().to_string_lossy());
         Ok(Self { url, timeout, heading })

@@ -136,12 +136,7 @@ impl PresenceFile {
         let mut bytes = vec![0; self.0.metadata().map_or(0, |file| file.len().saturating_sub(GROUPS) as usize)];
         let _ = self.0.read_exact_at(&mut bytes, GROUPS);
         let numbers: Vec<_> = bytes.as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes)).collect();
-        numbers
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&[group, deadline]| Watched { group: group as i32, deadline })
-            .filter(|it| it.group > 1)
-            .collect()
+        let watched = numbers.as_chunks().0.iter().map(|&[group, deadline]| Watched { group: group as i32, deadline });
+        watched.filter(|it| it.group > 1).collect()
     }
 }

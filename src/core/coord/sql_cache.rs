@@ -5,7 +5,7 @@
 
 use super::cache::{Cache, Flag};
 use crate::core::clock::Seconds;
-use crate::core::db::{Dialect, Param};
+use crate::core::db::{Dialect, Param, Row};
 use crate::core::payload::Lock;
 use crate::core::tables::Table;
 use anyhow::{Result, bail};
@@ -51,11 +51,7 @@ impl SqlCache {
         let can_compare = |key: &&String| db.dialect() != Dialect::Mysql || key.chars().all(|it| it.len_utf16() == 1);
         let keys: Vec<_> = keys.iter().filter(can_compare).map(String::as_str).collect();
         let sql = format!("select {key}, {column}, expiration from {quoted} where {}", db.dialect().is_in(key, 1));
-        let entry = |row: &dyn crate::core::db::Row| Entry {
-            key: row.text(0),
-            text: row.text(1),
-            is_live: row.int(2) > db.now(),
-        };
+        let entry = |row: &dyn Row| Entry { key: row.text(0), text: row.text(1), is_live: row.int(2) > db.now() };
         table.rows(&sql, &[Param::Texts(&keys)], entry)
     }
 
@@ -144,12 +140,8 @@ impl Cache for SqlCache {
 
     fn locks(&self, prefix: &str) -> Result<Vec<Lock>> {
         let (table, stored) = (&self.locks, format!("{}{prefix}", self.prefix));
-        let sql = format!(
-            "select {}, owner from {} where {} and expiration > ?2",
-            self.key,
-            table.quoted,
-            table.db.dialect().contains(&self.key, 1)
-        );
+        let (key, contains) = (&self.key, table.db.dialect().contains(&self.key, 1));
+        let sql = format!("select {key}, owner from {} where {contains} and expiration > ?2", table.quoted);
         let locks = table.rows(&sql, &[(&stored).into(), table.db.now().into()], |row| {
             Some(Lock { key: format!("{prefix}{}", row.text(0).strip_prefix(&stored)?), owner: Some(row.text(1)) })
         })?;

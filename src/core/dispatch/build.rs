@@ -73,10 +73,8 @@ impl<'b> Builder<'b> {
             let (mut link, link_extras) =
                 self.command(call, rest.split_off(..call.job.args.len()).unwrap_or_default())?;
             push_text(&mut link, "queue", call.job.queue.as_deref());
-            push_delay(
-                &mut link,
-                call.job.delay.map(|delay| if plan.is_immediate { 0 } else { clock::whole_seconds(delay) }),
-            );
+            let delay = call.job.delay.map(|delay| if plan.is_immediate { 0 } else { clock::whole_seconds(delay) });
+            push_delay(&mut link, delay);
             links.push(Value::owned_text(Value::Object(link).to_bytes()));
             extras.links.push(link_extras);
         }

@@ -57,6 +57,7 @@ fn build(successor: &Successor, now: Seconds) -> Result<NewJob> {
     };
     let Extras { line, links, .. } = successor.extras.clone();
     let mut links = links.into_iter();
+    let own = links.next().map(|own| Extras { links: links.collect(), ..own });
     let draft = Draft {
         uuid: &successor.uuid,
         class: &link.class,
@@ -67,10 +68,7 @@ fn build(successor: &Successor, now: Seconds) -> Result<NewJob> {
         created_at: now,
         delay,
         context: &successor.context,
-        extras: &Extras {
-            line,
-            ..links.next().map(|own| Extras { links: links.collect(), ..own }).unwrap_or_default()
-        },
+        extras: &Extras { line, ..own.unwrap_or_default() },
     };
     let queue = link.get_str("queue").or(file.queue.as_deref()).unwrap_or(&successor.default_queue);
     Ok(NewJob::new(queue, draft.to_json()?, now, delay.unwrap_or(0)))

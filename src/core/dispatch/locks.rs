@@ -89,11 +89,8 @@ pub fn free_if_stale(store: &Store, key: &str, owner: &str) -> Result<bool> {
 
 /// The unique locks of ours under this prefix that no queued job owns, in one pass over the queue.
 pub fn stale(store: &Store, prefix: &str) -> Result<Vec<Lock>> {
-    let ours = store
-        .locks
-        .locks(prefix)?
-        .into_iter()
-        .filter_map(|lock| Some((lock.owner.filter(|it| is_ours(it))?, lock.key)));
+    let locks = store.locks.locks(prefix)?.into_iter();
+    let ours = locks.filter_map(|lock| Some((lock.owner.filter(|it| is_ours(it))?, lock.key)));
     let mut keys = foldhash::HashMap::from_iter(ours);
     for pause in pauses(store) {
         if keys.is_empty() {

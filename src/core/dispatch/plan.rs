@@ -38,16 +38,14 @@ pub struct Plan {
 impl Call {
     /// `JOB arg=value...`
     pub fn parse(project: &Project, words: &[String]) -> Result<Self> {
-        let (name, pairs) = words
-            .split_first()
-            .context("a job's name is missing: write `JOB arg=value`, with `+` only between jobs")?;
+        let cure = "write `JOB arg=value`, with `+` only between jobs";
+        let (name, pairs) = words.split_first().with_context(|| format!("a job's name is missing: {cure}"))?;
         let job = Catalog::named(project, name)?;
         let mut given: Vec<(Name, Data)> = Vec::new();
         for pair in pairs {
             let example = job.args.first().map_or("name", |argument| &argument.name);
-            let (name, text) = pair
-                .split_once('=')
-                .ok_or_else(|| anyhow!("`{pair}` is not an argument: write it as `{example}={pair}`"))?;
+            let malformed = || anyhow!("`{pair}` is not an argument: write it as `{example}={pair}`");
+            let (name, text) = pair.split_once('=').ok_or_else(malformed)?;
             let argument = job.argument(name).ok_or_else(|| job.unknown_argument(name))?;
             ensure!(given.iter().all(|(earlier, _)| earlier != name), "the argument `{name}` is given twice: keep one");
             given.push((name.into(), from_text(argument, text).with_context(|| format!("the argument `{name}`"))?));
@@ -93,20 +91,15 @@ impl Plan {
         let Some((name, relation)) = path.split_once('.') else {
             bail!("name the argument first, as in `{}.{path}`", models.first().map_or("order", Name::as_str))
         };
-        ensure!(
-            models.iter().any(|model| model == name),
-            "`{name}` is not a model argument{}",
-            names::suggest_or_list(name, &models)
-        );
+        let nearest = names::suggest_or_list(name, &models);
+        ensure!(models.iter().any(|model| model == name), "`{name}` is not a model argument{nearest}");
         for call in &mut self.calls {
             let Some(model) = call.job.argument(name).and_then(Argument::as_model) else { continue };
-            if !call.with.iter().any(|(known, _)| known == name) {
-                call.with.push((name.into(), Shape::clone(&model.shape)));
-            }
-            call.with
-                .iter_mut()
-                .filter(|(known, _)| known == name)
-                .try_for_each(|(_, shape)| shape.relation(relation).map(drop))?;
+            let (_, shape) = match call.with.iter().position(|(known, _)| known == name) {
+                Some(index) => &mut call.with[index],
+                None => call.with.push_mut((name.into(), Shape::clone(&model.shape))),
+            };
+            shape.relation(relation)?;
         }
         Ok(())
     }

@@ -115,10 +115,8 @@ impl<'p> Resolver<'p> {
         column: &[Data],
     ) -> Result<Vec<Result<Value>>> {
         let is_collection = argument.as_model().is_some_and(|model| model.is_collection);
-        let mut ids: Vec<_> = column
-            .iter()
-            .map(|data| (*data != Data::Null).then(|| Ids::parse(data, is_collection)).transpose())
-            .collect();
+        let parse = |data: &Data| (*data != Data::Null).then(|| Ids::parse(data, is_collection)).transpose();
+        let mut ids: Vec<_> = column.iter().map(parse).collect();
         let has_point = |key: &Key| matches!(key, Key::Text(text) if text.contains('.'));
         if ids.iter().flatten().flatten().flat_map(Ids::as_slice).any(has_point)
             && self.lookup(index, call, argument).is_ok_and(|lookup| lookup.model.has_integer_key())
@@ -165,10 +163,8 @@ impl<'p> Resolver<'p> {
             ArgumentKind::Model(declared) => {
                 let flagged =
                     call.with.iter().find(|(name, _)| *name == argument.name).filter(|_| !declared.without_relations);
-                (
-                    flagged.map_or(&*declared.shape, |(_, shape)| shape),
-                    Shape { columns: Some(Vec::new()), ..Shape::default() },
-                )
+                let no_columns = Shape { columns: Some(Vec::new()), ..Shape::default() };
+                (flagged.map_or(&*declared.shape, |(_, shape)| shape), no_columns)
             }
             ArgumentKind::Snapshot(snapshot) => (&*snapshot.shape, Shape::clone(&snapshot.shape)),
             ArgumentKind::Scalar(_) => bail!("it is not a model"),
@@ -179,14 +175,10 @@ impl<'p> Resolver<'p> {
         for other in call.job.args.iter().filter(|other| matches!(other.kind, ArgumentKind::Scalar(_))) {
             let variable = names::variable(&other.name);
             let is_single = argument.as_model().is_none_or(|model| !model.is_collection);
-            if let Some(column) = columns
-                .iter()
-                .find(|column| is_single && names::variable(&format!("{}_{column}", argument.name)) == variable)
-            {
-                bail!(
-                    "its column `{column}` and the argument `{}` would both set ARG_{variable}: rename that argument",
-                    other.name
-                );
+            let collides = |column: &&String| names::variable(&format!("{}_{column}", argument.name)) == variable;
+            if is_single && let Some(column) = columns.iter().find(collides) {
+                let (name, cure) = (&other.name, "rename that argument");
+                bail!("its column `{column}` and the argument `{name}` would both set ARG_{variable}: {cure}");
             }
         }
         let identity = if argument.as_model().is_some() { model.identity()? } else { Identity::default() };
@@ -214,18 +206,13 @@ impl Lookup {
             }
         }
         let Some(declared) = declared else {
-            return Ok(Value {
-                data: rows.pop().flatten().map(Record::into_data).unwrap_or_default(),
-                unchanged: None,
-            });
+            let data = rows.pop().flatten().map(Record::into_data).unwrap_or_default();
+            return Ok(Value { data, unchanged: None });
         };
         let hashes =
             || declared.unchanged.iter().map(|column| (Name::new(column), fingerprint(&rows, column))).collect();
-        Ok(Value {
-            data: Data::Tag(
-                Tag { witness, ..Tag::new(&model.class, ids, self.relations.clone(), &model.database) }.into(),
-            ),
-            unchanged: (!declared.unchanged.is_empty()).then(|| Box::new(hashes())),
-        })
+        let tag = Tag { witness, ..Tag::new(&model.class, ids, self.relations.clone(), &model.database) };
+        let unchanged = (!declared.unchanged.is_empty()).then(|| Box::new(hashes()));
+        Ok(Value { data: Data::Tag(tag.into()), unchanged })
     }
 }

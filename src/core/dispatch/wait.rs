@@ -50,9 +50,8 @@ pub fn find(store: &Store, uuid: &str) -> Result<Option<Job>> {
 
 /// Any waiting or running member of a batch of ours.
 pub fn find_member(store: &Store, batch: &str) -> Result<Option<Job>> {
-    search(store, Some(batch), |job| {
-        Envelope::parse(&job.payload).is_ok_and(|it| it.batch_id.as_deref() == Some(batch))
-    })
+    let is_member = |job: &Job| Envelope::parse(&job.payload).is_ok_and(|it| it.batch_id.as_deref() == Some(batch));
+    search(store, Some(batch), is_member)
 }
 
 /// Waits for so many links of a chain, starting at this one. Returns the failure that ended it, if one did.
@@ -83,8 +82,7 @@ pub fn for_batch(
         let batch = store.ledger.batches.find(id)?.with_context(|| format!("batch {id} has been deleted"))?;
         progress(&batch);
         // In a batch of Laravel's, a cancelled member that skips itself is not always counted.
-        Ok(Some(batch).filter(|batch| {
-            batch.state.is_at_rest() || batch.connection.is_none() && batch.state.finished_at.is_some()
-        }))
+        let is_over = batch.state.is_at_rest() || batch.connection.is_none() && batch.state.finished_at.is_some();
+        Ok(is_over.then_some(batch))
     })
 }

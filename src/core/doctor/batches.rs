@@ -37,13 +37,11 @@ impl Unfinished {
             // One that has moved on had members after all, which ended while we read.
             if store.ledger.batches.find(id)?.is_some_and(|now| now.state == *state) {
                 let lost = several((state.pending - state.stuck) as u64, "job");
-                findings.add(
-                    // The members of Laravel's may be on a connection that we cannot read.
-                    if connection.is_some() { Level::Problem } else { Level::Warning },
-                    "stuck-batch",
-                    format!("the batch `{name}` waits for {lost} that no queue has"),
-                    format!("end it with `claimtag batch:cancel {id}`, and dispatch that work again"),
-                );
+                // The members of Laravel's may be on a connection that we cannot read.
+                let level = if connection.is_some() { Level::Problem } else { Level::Warning };
+                let message = format!("the batch `{name}` waits for {lost} that no queue has");
+                let cure = format!("end it with `claimtag batch:cancel {id}`, and dispatch that work again");
+                findings.add(level, "stuck-batch", message, cure);
             }
         }
         Ok(())

@@ -129,46 +129,35 @@ impl Census {
 impl Faults {
     fn report(&self, store: &Store, findings: &mut Findings) {
         let connection = &store.connection.name;
-        let mut problem = |check, message: String, cure: String| findings.add(Level::Problem, check, message, cure);
         for Kind { name, count, example } in self.unreadable.kinds() {
-            problem(
-                "unreadable-payload",
-                format!("the payload of {} on [{connection}:{name}] cannot be read", several(count, "job")),
-                format!("see why with `claimtag payload:inspect {example}`, and mend the program that wrote it"),
-            );
+            let message = format!("the payload of {} on [{connection}:{name}] cannot be read", several(count, "job"));
+            let cure = format!("see why with `claimtag payload:inspect {example}`, and mend the program that wrote it");
+            findings.add(Level::Problem, "unreadable-payload", message, cure);
         }
         for Kind { name, count, example: file } in self.unhandled.kinds() {
-            let start = if file.is_empty() {
-                "write one with `claimtag make:job`".into()
-            } else {
-                format!("give {file} a `run`, `serve` or `sql`")
+            let start = match file {
+                "" => "write one with `claimtag make:job`".into(),
+                _ => format!("give {file} a `run`, `serve` or `sql`"),
             };
-            problem(
-                "no-handler",
-                format!("no handler here runs {} of {name} on [{connection}]", several(count, "job")),
-                format!("{start}, or start the worker that has one, or delete them with `claimtag queue:clear --job`"),
-            );
+            let message = format!("no handler here runs {} of {name} on [{connection}]", several(count, "job"));
+            let others = "start the worker that has one, or delete them with `claimtag queue:clear --job`";
+            findings.add(Level::Problem, "no-handler", message, format!("{start}, or {others}"));
         }
         for Kind { name, count, .. } in self.without_uuid.kinds() {
-            problem(
-                "no-uuid",
-                format!(
-                    "there is no uuid in {} of {name}: artisan drops such a job without trace if it fails",
-                    several(count, "payload")
-                ),
-                "add a `uuid` key where the payload is written, or keep artisan's workers off its queue".into(),
-            );
+            let (payloads, risk) = (several(count, "payload"), "artisan drops such a job without trace if it fails");
+            let message = format!("there is no uuid in {payloads} of {name}: {risk}");
+            let cure = "add a `uuid` key where the payload is written, or keep artisan's workers off its queue";
+            findings.add(Level::Problem, "no-uuid", message, cure);
         }
         for Kind { name, example: timeout, .. } in self.slow.kinds() {
             super::setup::report_timeout(name, timeout, store, findings);
         }
         for Kind { name, count, .. } in self.expired.kinds() {
-            findings.add(
-                Level::Problem,
-                "expired-reservation",
-                format!("the worker of {} on [{connection}:{name}] died or stopped renewing", several(count, "job")),
-                format!("run `claimtag queue:work {connection} --queue={name}`, which retries or fails such jobs"),
-            );
+            let jobs = several(count, "job");
+            let message = format!("the worker of {jobs} on [{connection}:{name}] died or stopped renewing");
+            let command = format!("claimtag queue:work {connection} --queue={name}");
+            let cure = format!("run `{command}`, which retries or fails such jobs");
+            findings.add(Level::Problem, "expired-reservation", message, cure);
         }
     }
 }

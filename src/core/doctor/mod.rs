@@ -29,10 +29,8 @@ pub fn examine(project: Rc<Project>) -> Vec<Finding> {
         findings.attempt(&format!("the connection `{name}`"), |_| Store::open(&project, Some(name), Access::Read))
     };
     let stores: Vec<_> = names.iter().filter_map(&mut open).collect();
-    let mut unfinished = stores
-        .first()
-        .and_then(|store| findings.attempt("the batches", |_| batches::Unfinished::read(store)))
-        .unwrap_or_default();
+    let read_batches = |store| findings.attempt("the batches", |_| batches::Unfinished::read(store));
+    let mut unfinished = stores.first().and_then(read_batches).unwrap_or_default();
 
     let mut reserved = Vec::new();
     for store in &stores {

@@ -41,22 +41,17 @@ pub fn check(project: &Project, store: &Store, census: &Census, findings: &mut F
             let cure = format!("run `claimtag queue:resume {connection}:{name}`");
             findings.add(level, "paused", format!("[{connection}:{name}] is paused{waiting}"), cure);
         } else if ready > 0 && name.starts_with(SET_ASIDE) {
-            let message = format!(
-                "{} set aside on [{connection}:{name}], since the end could not be recorded",
-                several(ready, "job")
-            );
-            let cure = format!(
-                "mend what the worker reported, and run `claimtag queue:work {connection} --drain --queue={name}`"
-            );
+            let jobs = several(ready, "job");
+            let message = format!("{jobs} set aside on [{connection}:{name}], since the end could not be recorded");
+            let command = format!("claimtag queue:work {connection} --drain --queue={name}");
+            let cure = format!("mend what the worker reported, and run `{command}`");
             findings.add(Level::Problem, "set-aside", message, cure);
         } else if ready > 0 && running == 0 && !has_worker && !is_all_paused {
             let may_have_artisan = project.laravel.is_some() && wait < ARTISAN_PATIENCE;
-            findings.add(
-                if may_have_artisan { Level::Warning } else { Level::Problem },
-                "no-worker",
-                format!("no live claimtag worker takes [{connection}:{name}], which has {waiting}"),
-                format!("run `claimtag queue:work {connection} --queue={name}`, or give the queue a pool"),
-            );
+            let level = if may_have_artisan { Level::Warning } else { Level::Problem };
+            let message = format!("no live claimtag worker takes [{connection}:{name}], which has {waiting}");
+            let cure = format!("run `claimtag queue:work {connection} --queue={name}`, or give the queue a pool");
+            findings.add(level, "no-worker", message, cure);
         }
     }
     Ok(())

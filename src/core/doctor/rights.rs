@@ -29,16 +29,12 @@ pub fn check(db: &Db, location: &Location, tables: &[String], findings: &mut Fin
         }
         if !lacking.is_empty() {
             let lacking = lacking.join(", ");
-            report(
-                format!("the user {user} lacks {lacking} on `{table}` in {location}"),
-                format!("have its owner run `grant {lacking} on {} to {grantee}`", dialect.quote(table)),
-            );
+            let cure = format!("have its owner run `grant {lacking} on {} to {grantee}`", dialect.quote(table));
+            report(format!("the user {user} lacks {lacking} on `{table}` in {location}"), cure);
         }
         if let Some(sequence) = forbidden_sequence(db, table)? {
-            report(
-                format!("the user {user} may not take ids for `{table}` in {location}"),
-                format!("have its owner run `grant usage on sequence {sequence} to {grantee}`"),
-            );
+            let cure = format!("have its owner run `grant usage on sequence {sequence} to {grantee}`");
+            report(format!("the user {user} may not take ids for `{table}` in {location}"), cure);
         }
     }
     // MySQL can give that right table by table.
@@ -50,10 +46,8 @@ pub fn check(db: &Db, location: &Location, tables: &[String], findings: &mut Fin
             _ => "select 'schema ' || quote_ident(coalesce(current_schema(), 'public'))",
         };
         let place = db.row(place, &[], |row| row.text(0))?.unwrap_or_default();
-        report(
-            format!("the user {user} may not create `{}` in {location}", missing.join("`, `")),
-            format!("run `claimtag migrate` as a user who may, or `grant create on {place} to {grantee}`"),
-        );
+        let cure = format!("run `claimtag migrate` as a user who may, or `grant create on {place} to {grantee}`");
+        report(format!("the user {user} may not create `{}` in {location}", missing.join("`,`")), cure);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use super::tally::{Kind, Tally, several};
 use crate::core::db::{Access, is_transient};
 use crate::core::model::{Claim, Models, Record};
 use crate::core::payload::{Contents, Data, Envelope, Ids, Name, Tag};
-use crate::core::project::{Argument, Catalog, JobFile, Lookup, Missing, Project, Trashed};
+use crate::core::project::{Argument, Catalog, JobFile, Missing, Project, Trashed};
 use anyhow::Result;
 use foldhash::HashSet;
 use indexmap::IndexMap;
@@ -80,9 +80,8 @@ impl Rows {
                     Ok(None) => {}
                     Ok(Some(index)) => {
                         let tally = if noted.fails_if_missing { &mut self.failing } else { &mut self.forgiven };
-                        tally.add(&noted.job, || {
-                            format!("{}:{}", noted.tag.model_name(), noted.tag.ids.as_slice()[index])
-                        });
+                        let (model, ids) = (noted.tag.model_name(), noted.tag.ids.as_slice());
+                        tally.add(&noted.job, || format!("{model}:{}", ids[index]));
                     }
                     Err(error) => self.unredeemable.add(noted.tag.model_name(), || format!("{error:#}")),
                 }
@@ -95,17 +94,11 @@ impl Rows {
             [(&self.failing, Level::Problem, "will fail"), (&self.forgiven, Level::Warning, "allows for that")]
         {
             for Kind { name, count, example } in tally.kinds() {
-                findings.add(
-                    level,
-                    "missing-row",
-                    format!(
-                        "the row of {} in {name} is gone, such as {example}; the job {fate}",
-                        several(count, "tag")
-                    ),
-                    format!(
-                        "restore the row, or delete its jobs with `claimtag queue:clear --queue='*' --model {example}`"
-                    ),
-                );
+                let tags = several(count, "tag");
+                let message = format!("the row of {tags} in {name} is gone, such as {example}; the job {fate}");
+                let command = format!("claimtag queue:clear --queue='*' --model {example}");
+                let cure = format!("restore the row, or delete its jobs with `{command}`");
+                findings.add(level, "missing-row", message, cure);
             }
         }
         // PHP knows its own models, whatever we make of them.
@@ -115,10 +108,7 @@ impl Rows {
             findings.add(level, "unredeemable-tag", message, example);
         }
 
-        let mut catalog = Catalog::new(project);
-        catalog.scan();
-        for (_, lookup) in catalog.all() {
-            let Lookup::Found(file) = lookup else { continue };
+        for file in Catalog::scanned(project).found() {
             for argument in file.args.iter().filter_map(Argument::as_model) {
                 self.tagged.entry((Name::new(&argument.model), None)).or_default();
             }
@@ -126,27 +116,21 @@ impl Rows {
         let mut refused = HashSet::default();
         for ((class, database), bare) in &self.tagged {
             let Ok(model) = self.models.model(class, database.as_deref()) else { continue };
+            let (name, table, tags) = (&model.name, &model.table.name, several(*bare, "tag"));
             match model.identity() {
-                Ok(identity) if identity.is_required && *bare > 0 => findings.add(
-                    Level::Warning,
-                    "reused-ids",
-                    format!(
-                        "{} of {} cannot tell its row from a later one with the same id",
-                        several(*bare, "tag"),
-                        model.name
-                    ),
-                    format!(
-                        "queue such jobs with `claimtag dispatch`, or give `{}` ids that are never reused",
-                        model.table.name
-                    ),
-                ),
+                Ok(identity) if identity.is_required && *bare > 0 => {
+                    let message = format!("{tags} of {name} cannot tell its row from a later one with the same id");
+                    let cure = format!(
+                        "queue such jobs with `claimtag dispatch`, or give `{table}` ids that are never reused"
+                    );
+                    findings.add(Level::Warning, "reused-ids", message, cure);
+                }
                 Err(error) if is_transient(&error) => return Err(error),
-                Err(error) if refused.insert(model.name.clone()) => findings.add(
-                    Level::Problem,
-                    "reused-ids",
-                    format!("a tag of {} could redeem the wrong row, so `dispatch` refuses to make one", model.name),
-                    format!("{error:#}"),
-                ),
+                Err(error) if refused.insert(name.clone()) => {
+                    let message =
+                        format!("a tag of {name} could redeem the wrong row, so `dispatch` refuses to make one");
+                    findings.add(Level::Problem, "reused-ids", message, format!("{error:#}"));
+                }
                 _ => {}
             }
         }

@@ -13,18 +13,12 @@ use crate::core::tables::Table;
 use anyhow::Result;
 
 pub fn check_job_files(project: &Project, findings: &mut Findings) {
-    for lookup in job_files(project) {
+    for (_, lookup) in Catalog::scanned(project).all() {
         if let Lookup::Broken(problem) = lookup {
             let cure = "mend the file; its jobs wait until then, and workers notice the edit";
             findings.add(Level::Problem, "broken-job-file", &*problem, cure);
         }
     }
-}
-
-fn job_files(project: &Project) -> Vec<Lookup> {
-    let mut catalog = Catalog::new(project);
-    catalog.scan();
-    catalog.all().map(|(_, lookup)| lookup).collect()
 }
 
 pub fn check_store(project: &Project, store: &Store, findings: &mut Findings) -> Result<()> {
@@ -101,12 +95,8 @@ fn check_table(project: &Project, store: &Store, jobs: &Table, findings: &mut Fi
     let by_queue = format!("{table}_queue_index");
     if !db.has_index(table, &by_queue)? && !db.has_index(table, &format!("{table}_queue_reserved_at_index"))? {
         let message = format!("`{table}` lacks Laravel's index on `queue`, so a claim reads past other queues' jobs");
-        findings.add(
-            Level::Warning,
-            "missing-index",
-            message,
-            format!("run `create index {by_queue} on {table} (queue)`"),
-        );
+        let cure = format!("run `create index {by_queue} on {table} (queue)`");
+        findings.add(Level::Warning, "missing-index", message, cure);
     }
     let missing: Vec<_> = SqlBroker::missing_indexes(jobs)?.into_iter().map(|(name, _)| name).collect();
     if !missing.is_empty() {
@@ -142,19 +132,16 @@ fn check_redis(location: &Location, settings: &[(String, String)], findings: &mu
     }
     if let Some(policy) = setting("maxmemory_policy").filter(|policy| *policy != "noeviction") {
         let lost = if policy.starts_with("allkeys") { "whole queues" } else { "locks and flags" };
-        findings.add(
-            if setting("maxmemory") == Some("0") { Level::Warning } else { Level::Problem },
-            "redis-eviction",
-            format!("{location} has `maxmemory-policy {policy}`, so it drops {lost} when it reaches a `maxmemory`"),
-            "set `maxmemory-policy noeviction` in redis.conf, or give the queue a server of its own",
-        );
+        let level = if setting("maxmemory") == Some("0") { Level::Warning } else { Level::Problem };
+        let risk = format!("it drops {lost} when it reaches a `maxmemory`");
+        let cure = "set `maxmemory-policy noeviction` in redis.conf, or give the queue a server of its own";
+        findings.add(level, "redis-eviction", format!("{location} has `maxmemory-policy {policy}`, so {risk}"), cure);
     }
 }
 
 fn check_app(project: &Project, store: &Store, findings: &mut Findings) {
-    for lookup in job_files(project) {
-        if let Lookup::Found(file) = lookup
-            && file.connection.as_deref().unwrap_or(project.default_connection()) == store.connection.name
+    for file in Catalog::scanned(project).found() {
+        if file.connection.as_deref().unwrap_or(project.default_connection()) == store.connection.name
             && let Some(timeout) = file.timeout.filter(|timeout| *timeout >= store.connection.retry_after)
         {
             report_timeout(&file.class, &clock::span(clock::whole_seconds(timeout)), store, findings);

@@ -81,10 +81,8 @@ impl Batches {
         callbacks: &[Option<StoredCallback>; 3],
     ) -> Result<()> {
         let Table { db, quoted, .. } = self.table.require()?;
-        let options = Value::Array(
-            allow_failures.then(|| (ArrayKey::from_text("allowFailures"), Value::Bool(true))).into_iter().collect(),
-        )
-        .to_bytes();
+        let option = allow_failures.then(|| (ArrayKey::from_text("allowFailures"), Value::Bool(true)));
+        let options = Value::Array(Vec::from_iter(option)).to_bytes();
         let options = if db.dialect() == Dialect::Postgres { BASE64_STANDARD.encode(options).into() } else { options };
         db.execute(
             &format!("insert into {quoted} (id, name, total_jobs, pending_jobs, failed_jobs, failed_job_ids, options, created_at) values (?1, ?2, 0, 0, 0, '[]', ?3, ?4)"),
@@ -147,16 +145,11 @@ impl Batches {
 
         let mut callbacks = Vec::new();
         if batch.connection.is_some() && (state.stuck, state.fired) != (before.stuck, before.fired) {
-            db.send(
-                &format!("update {} set stuck = ?2, fired = ?3 where id = ?1", self.extras.quoted),
-                &[id.into(), state.stuck.into(), state.fired.into()],
-            )?;
+            let sql = format!("update {} set stuck = ?2, fired = ?3 where id = ?1", self.extras.quoted);
+            db.send(&sql, &[id.into(), state.stuck.into(), state.fired.into()])?;
             if !earned.is_empty() {
-                let json = db.row(
-                    &format!("select callbacks from {} where id = ?1", self.extras.quoted),
-                    &[id.into()],
-                    |row| row.text(0),
-                )?;
+                let sql = format!("select callbacks from {} where id = ?1", self.extras.quoted);
+                let json = db.row(&sql, &[id.into()], |row| row.text(0))?;
                 let mut stored: [Option<StoredCallback>; 3] = serde_json::from_str(&json.unwrap_or_default())?;
                 callbacks.extend(earned.iter().filter_map(|callback| stored[*callback as usize].take()));
             }
@@ -186,21 +179,16 @@ impl Batches {
         } else if is_long && !batch.state.is_at_rest() || !steps.iter().any(|(_, step)| changes_list(step)) {
             return Ok(());
         } else if !is_long {
-            let json = db.row(
-                &format!("select failed_job_ids from {quoted} where id = ?1"),
-                &[batch.id.as_str().into()],
-                |row| row.text(0),
-            )?;
+            let sql = format!("select failed_job_ids from {quoted} where id = ?1");
+            let json = db.row(&sql, &[batch.id.as_str().into()], |row| row.text(0))?;
             uuids = serde_json::from_str(&json.unwrap_or_default()).unwrap_or_default();
             let changes: IndexMap<_, _> = steps.iter().filter(|(_, step)| changes_list(step)).copied().collect();
             uuids.retain(|listed| !changes.contains_key(listed.as_str()));
             let failures = changes.iter().filter(|(_, step)| matches!(step, BatchStep::Failed { .. }));
             uuids.extend(failures.map(|(uuid, _)| uuid.to_string()));
         }
-        db.send(
-            &format!("update {quoted} set failed_job_ids = ?2 where id = ?1"),
-            &[batch.id.as_str().into(), (&serde_json::to_string(&uuids)?).into()],
-        )
+        let sql = format!("update {quoted} set failed_job_ids = ?2 where id = ?1");
+        db.send(&sql, &[batch.id.as_str().into(), (&serde_json::to_string(&uuids)?).into()])
     }
 
     pub fn forget(&self, ids: &[&str]) -> Result<()> {
@@ -229,20 +217,13 @@ fn read(row: &dyn Row) -> Batch {
         let options = BASE64_STANDARD.decode(&stored).unwrap_or(stored);
         if let Ok(Value::Array(options)) = php::read(&options) {
             state.allow_failures = options.contains(&(ArrayKey::from_text("allowFailures"), Value::Bool(true)));
-            has_php_callbacks = options
-                .iter()
-                .flat_map(|(_, list)| list.items())
-                .any(|item| matches!(item, Value::Object(_) | Value::Custom { .. } | Value::Array(_)));
+            let mut items = options.iter().flat_map(|(_, list)| list.items());
+            has_php_callbacks =
+                items.any(|item| matches!(item, Value::Object(_) | Value::Custom { .. } | Value::Array(_)));
         }
         state.stuck =
             serde_json::from_str::<Vec<serde::de::IgnoredAny>>(&row.text(13)).map_or(0, |list| list.len() as i64);
     }
-    Batch {
-        id: row.text(0).into(),
-        name: row.text(1).into(),
-        state,
-        created_at: row.int(5),
-        connection,
-        has_php_callbacks,
-    }
+    let (id, name) = (row.text(0).into(), row.text(1).into());
+    Batch { id, name, state, created_at: row.int(5), connection, has_php_callbacks }
 }

@@ -107,10 +107,8 @@ impl Ledger for SqlLedger {
     }
 
     fn outbox(&self) -> Result<Vec<OutboxEntry>> {
-        let sql = format!(
-            "select id, kind, owner, created_ms from {} where connection = ?1 order by created_ms limit 1000",
-            self.outbox.quoted
-        );
+        let (table, oldest) = (&self.outbox.quoted, "order by created_ms limit 1000");
+        let sql = format!("select id, kind, owner, created_ms from {table} where connection = ?1 {oldest}");
         let entries = self.outbox.rows(&sql, &[(&self.connection).into()], |row| {
             let (kind, _) = *OwedKind::NAMES.iter().find(|(_, name)| *name == row.text(1))?;
             Some(OutboxEntry { id: row.text(0).into(), kind, owner: row.text(2).into(), created_ms: row.int(3) })

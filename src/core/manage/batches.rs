@@ -111,11 +111,8 @@ pub fn retry_batch(
     report: impl FnMut(&FailedJob, Retried) -> Result<()>,
 ) -> Result<()> {
     // Retrying a member reopens its batch, but one that was cancelled with all its members running has none to retry.
-    let is_only_cancelled = |batch: Batch| {
-        batch.connection.is_some()
-            && batch.state.cancelled_at.is_some()
-            && batch.state.stuck == 0
-            && batch.state.total > 0
+    let is_only_cancelled = |Batch { connection, state, .. }| {
+        connection.is_some() && state.cancelled_at.is_some() && state.stuck == 0 && state.total > 0
     };
     if store.ledger.batches.find(id)?.is_some_and(is_only_cancelled) {
         store.committer.advance_batch(id, BatchStep::Reopened)?;
@@ -136,12 +133,9 @@ pub fn prune_batches(
         let is_over =
             state.finished_at.is_some_and(|at| at <= finished) && (connection.is_none() || state.is_at_rest());
         let is_before = |limit: Option<Seconds>| limit.is_some_and(|limit| created_at <= limit);
-        old.extend(
-            (is_over
-                || state.finished_at.is_none() && is_before(unfinished)
-                || state.cancelled_at.is_some() && is_before(cancelled))
-            .then_some(id),
-        );
+        let is_abandoned = state.finished_at.is_none() && is_before(unfinished);
+        let is_cancelled = state.cancelled_at.is_some() && is_before(cancelled);
+        old.extend((is_over || is_abandoned || is_cancelled).then_some(id));
         Ok(true)
     })?;
     for ids in old.chunks(1000) {

@@ -106,10 +106,10 @@ pub fn retry_failed(
             let name = &jobs[0].connection;
             let store = match stores.iter().position(|store| store.connection.name == *name) {
                 Some(index) => &stores[index],
-                None => stores.push_mut(
-                    Store::open(project, Some(name), Access::Write)
-                        .with_context(|| format!("cannot retry {}", jobs[0].uuid))?,
-                ),
+                None => {
+                    let store = Store::open(project, Some(name), Access::Write);
+                    stores.push_mut(store.with_context(|| format!("cannot retry {}", jobs[0].uuid))?)
+                }
             };
             let mut results = Vec::new();
             store.committer.apply(|| requeue(store, jobs, &mut reader, &mut results))?;
@@ -139,11 +139,8 @@ fn requeue<'j>(
             continue;
         }
         store.broker.capabilities().check_queue(&job.queue)?;
-        let lasted = |until| {
-            file.retry_for
-                .or(envelope.created_at.map(|created| until - created - envelope.delay.unwrap_or(0)))
-                .unwrap_or(3600)
-        };
+        let ready_at = envelope.created_at.map(|created| created + envelope.delay.unwrap_or(0));
+        let lasted = |until| file.retry_for.or(ready_at.map(|ready_at| until - ready_at)).unwrap_or(3600);
         let renewed =
             envelope.options.retry_until.and_then(|until| renew_retry_until(&job.payload, now + lasted(until).max(1)));
         let again = NewJob::new(&job.queue, renewed.unwrap_or_else(|| job.payload.clone()), now, 0);
@@ -226,11 +223,8 @@ fn cause(error: &str) -> String {
     let (class, words): (_, Vec<_>) = (exception::split(error).0, summary(error).split(' ').collect());
     let mask = |(index, word): (usize, &&'_ str)| {
         let names_cause = index > 0 && ["status", "signal", "HTTP", "code"].contains(&words[index - 1]);
-        if word.contains(|c: char| c.is_ascii_digit() || c == '@') && !names_cause {
-            "*".into()
-        } else {
-            word.to_string()
-        }
+        let varies = word.contains(|c: char| c.is_ascii_digit() || c == '@');
+        if varies && !names_cause { "*".into() } else { word.to_string() }
     };
     let message = words.iter().enumerate().map(mask).collect::<Vec<_>>().join(" ");
     if class.is_empty() { message } else { format!("{}: {message}", crate::core::payload::base_name(class)) }

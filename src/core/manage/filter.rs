@@ -34,9 +34,8 @@ impl Filter {
     pub fn passes_name(&self, name: &str) -> bool {
         self.job.as_ref().is_none_or(|job| {
             let wanted = job.trim_start_matches('\\').replace('/', "\\");
-            name.replace('/', "\\")
-                .strip_suffix(&wanted)
-                .is_some_and(|before| before.is_empty() || before.ends_with('\\'))
+            let name = name.replace('/', "\\");
+            name.strip_suffix(&wanted).is_some_and(|before| before.is_empty() || before.ends_with('\\'))
         })
     }
 

@@ -79,10 +79,8 @@ pub fn each_attempt(
         for attempt in candidates.filter_map(|line| serde_json::from_str(line).ok()).filter(|it| sieve.passes(it)) {
             met += 1;
             let (connection, queue) = (sheet.connection.clone(), sheet.queue.clone());
-            held.insert(
-                (attempt.ended_at_ms, -met),
-                PastAttempt { connection, queue, ended_at: attempt.ended_at_ms / 1000, attempt },
-            );
+            let ended_ms = attempt.ended_at_ms;
+            held.insert((ended_ms, -met), PastAttempt { connection, queue, ended_at: ended_ms / 1000, attempt });
         }
         Ok(true)
     })?;

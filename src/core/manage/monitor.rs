@@ -4,7 +4,7 @@ use crate::core::broker::Depth;
 use crate::core::clock::Seconds;
 use crate::core::coord::{Presence, cache};
 use crate::core::payload::Name;
-use crate::core::project::{Catalog, Lookup, Project};
+use crate::core::project::{Catalog, Project};
 use crate::core::rules::{Liveness, Verdict, WorkerRecord};
 use crate::core::store::{Home, Store};
 use anyhow::Result;
@@ -80,6 +80,7 @@ pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result
     let (are_all_paused, keys) = (are_all_paused(store)?, names.iter().map(|name| cache::paused_key(connection, name)));
     let flags = store.flags.get(&keys.collect::<Vec<_>>())?;
 
+    let table = if let Home::Table(table) = &store.home { Some(table) } else { None };
     let mut reports = Vec::new();
     for (queue, flag) in names.into_iter().zip(flags) {
         let stats = store.broker.count(&queue, Depth::Whole)?;
@@ -90,17 +91,15 @@ pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result
             _ if paused || workers == 0 || per_minute == 0.0 => None,
             left => Some((left as f64 * 60.0 / per_minute).ceil() as Seconds),
         };
+        let oldest_pending = stats.oldest_ready_since.filter(|_| !stats.is_wait_unknown);
         reports.push(QueueReport {
             connection: connection.clone(),
             size: stats.ready + stats.delayed + stats.running,
             pending: stats.ready,
             delayed: stats.delayed,
             reserved: stats.running,
-            oldest_pending: stats.oldest_ready_since.filter(|_| !stats.is_wait_unknown),
-            wait_seconds: stats
-                .oldest_ready_since
-                .filter(|_| !stats.is_wait_unknown)
-                .map(|since| (store.broker.now() - since).max(0)),
+            oldest_pending,
+            wait_seconds: oldest_pending.map(|since| (store.broker.now() - since).max(0)),
             failed: failed.get(&queue).copied().unwrap_or(0),
             queue,
             per_minute,
@@ -108,11 +107,7 @@ pub fn report_queues(project: &Project, store: &Store, named: &[&str]) -> Result
             paused,
             workers,
             is_wait_unknown: stats.is_wait_unknown,
-            missing_table: if let Home::Table(table) = &store.home {
-                (!table.exists).then(|| table.name.clone())
-            } else {
-                None
-            },
+            missing_table: table.filter(|table| !table.exists).map(|table| table.name.clone()),
         });
     }
     if named.is_empty() {
@@ -127,10 +122,8 @@ pub fn are_all_paused(store: &Store) -> Result<bool> {
 
 /// The connection's default queue, and those that job files name on it.
 fn declared_queues(project: &Project, store: &Store) -> BTreeSet<Name> {
-    let mut catalog = Catalog::new(project);
-    catalog.scan();
-    let named = catalog.all().filter_map(|(_, lookup)| {
-        let Lookup::Found(file) = lookup else { return None };
+    let catalog = Catalog::scanned(project);
+    let named = catalog.found().filter_map(|file| {
         let is_here = file.connection.as_deref().unwrap_or(project.default_connection()) == store.connection.name;
         file.queue.as_ref().filter(|_| is_here).map(Name::new)
     });

@@ -45,9 +45,8 @@ impl SeenWaits {
         }
         // Artisan's failures are only among the failed jobs, and those that were retried only in the history.
         let failing: Vec<_> = queues.iter().filter(|it| it.failed > 0).map(|it| it.queue.as_str()).collect();
-        for (errors, failed) in
-            trend.errors.iter_mut().zip(store.ledger.failed.count_from(connection, &failing, &starts)?)
-        {
+        let failures = store.ledger.failed.count_from(connection, &failing, &starts)?;
+        for (errors, failed) in trend.errors.iter_mut().zip(failures) {
             *errors = failed.max(*errors);
         }
         Ok(trend)

@@ -40,24 +40,20 @@ fn passes(filter: &Filter, job: &Job, envelope: Option<&Envelope>, reader: &mut 
 pub fn clear(project: &Project, store: &Store, filter: &Filter) -> Result<(u64, u64)> {
     reap_now(store)?;
     let mut batches = HashSet::default();
-    let counts = sweep(
-        project,
-        store,
-        Search { queue: filter.queue.as_deref(), ..Search::default() },
-        |Waiting { job, envelope, contents }, reader| {
-            // Clearing a batch's members earns its callbacks, which a later page must not take away again.
-            let is_just_earned = contents.extras.callback_of.as_ref().is_some_and(|batch| batches.contains(batch));
-            (!is_just_earned && passes(filter, job, envelope.as_ref(), reader)).then(|| {
-                batches.extend(contents.batch_id.clone());
-                // Otherwise `dispatch --wait` would take its absence for success.
-                if contents.extras.is_awaited {
-                    Outcome::Fail(exception::cancelled("The job was cleared from its queue."))
-                } else {
-                    Outcome::Cleared
-                }
-            })
-        },
-    )?;
+    let search = Search { queue: filter.queue.as_deref(), ..Search::default() };
+    let counts = sweep(project, store, search, |Waiting { job, envelope, contents }, reader| {
+        // Clearing a batch's members earns its callbacks, which a later page must not take away again.
+        let is_just_earned = contents.extras.callback_of.as_ref().is_some_and(|batch| batches.contains(batch));
+        (!is_just_earned && passes(filter, job, envelope.as_ref(), reader)).then(|| {
+            batches.extend(contents.batch_id.clone());
+            // Otherwise `dispatch --wait` would take its absence for success.
+            if contents.extras.is_awaited {
+                Outcome::Fail(exception::cancelled("The job was cleared from its queue."))
+            } else {
+                Outcome::Cleared
+            }
+        })
+    })?;
     cancel_members(project, store, batches.iter().map(|batch| batch.as_str()))?;
     Ok(counts)
 }

@@ -99,23 +99,24 @@ struct Place<'a> {
     value: &'a mut Data,
 }
 
+impl Place<'_> {
+    fn claim(&self) -> Option<Claim<'_>> {
+        let Data::Tag(tag) = &*self.value else { return None };
+        Some(Claim { tag, argument: self.argument })
+    }
+}
+
 impl Models {
     pub fn redeem_jobs(&self, jobs: &mut [Wanted]) -> Vec<Result<Redeemed, Refusal>> {
         let mut results: Vec<_> = jobs.iter().map(|_| Ok(Redeemed::default())).collect();
         let mut places = Vec::with_capacity(jobs.len());
         for (index, job) in jobs.iter_mut().enumerate() {
             let Wanted { extras, delete_when_missing, is_lenient, .. } = *job;
-            let fields = job
-                .args
-                .iter_mut()
-                .map(|field| (field, false))
-                .chain(job.context.iter_mut().map(|field| (field, true)));
+            let context = job.context.iter_mut().map(|field| (field, true));
+            let fields = job.args.iter_mut().map(|field| (field, false)).chain(context);
             for ((name, value), is_context) in fields {
-                let argument = job
-                    .job
-                    .argument(name)
-                    .and_then(Argument::as_model)
-                    .filter(|_| !is_context && matches!(value, Data::Tag(_)));
+                let is_own_tag = !is_context && matches!(value, Data::Tag(_));
+                let argument = job.job.argument(name).and_then(Argument::as_model).filter(|_| is_own_tag);
                 let name = &*name;
                 value.each_tag_mut(&mut |value| {
                     places.push(Place {
@@ -131,12 +132,7 @@ impl Models {
                 });
             }
         }
-        let claims: Vec<_> = places
-            .iter()
-            .filter_map(|place| {
-                if let Data::Tag(tag) = &*place.value { Some(Claim { tag, argument: place.argument }) } else { None }
-            })
-            .collect();
+        let claims: Vec<_> = places.iter().filter_map(Place::claim).collect();
         let found = self.redeem(&claims);
         for (place, rows) in places.into_iter().zip(found) {
             let Place { extras, delete_when_missing, is_lenient, .. } = place;
@@ -192,12 +188,8 @@ impl Models {
         let model =
             self.model(tag.class.as_deref().unwrap_or_default(), tag.connection.as_deref()).map_err(Refusal::Error)?;
         if !missing.is_empty() && !matches!(policy, Missing::Null | Missing::Skip) {
-            return Err(Refusal::Missing {
-                class: model.class.clone(),
-                rows: Tag::describe(&model.name, &missing),
-                is_trashed,
-                policy,
-            });
+            let (class, rows) = (model.class.clone(), Tag::describe(&model.name, &missing));
+            return Err(Refusal::Missing { class, rows, is_trashed, policy });
         }
         for (list, keys) in [(&mut redeemed.trashed, trashed), (&mut redeemed.missing, missing)] {
             match list.iter_mut().find(|(name, ..)| name == place.name) {
@@ -216,30 +208,20 @@ fn check_unchanged(place: &Place, tag: &Tag, rows: &Rows, extras: &Extras) -> Re
     }
     for column in place.argument.iter().flat_map(|argument| &argument.unchanged) {
         let what = Tag::describe(tag.model_name(), tag.ids.as_slice());
-        match extras.unchanged.get(place.name).and_then(|columns| columns.get(column.as_str())) {
-            Some(then) if *then == fingerprint(rows, column) => {}
-            Some(_) => {
-                return Err(Refusal::Changed(format!(
-                    "the column `{column}` of {what} has changed since the job was dispatched"
-                )));
-            }
-            None => {
-                let cure =
-                    "only `claimtag dispatch` records it, so dispatch the job again or remove it from `unchanged`";
-                return Err(Refusal::Changed(format!(
-                    "the payload does not say what the column `{column}` of {what} was at dispatch: {cure}"
-                )));
-            }
-        }
+        let cure = "only `claimtag dispatch` records it, so dispatch the job again or remove it from `unchanged`";
+        let problem = match extras.unchanged.get(place.name).and_then(|columns| columns.get(column.as_str())) {
+            Some(then) if *then == fingerprint(rows, column) => continue,
+            Some(_) => format!("the column `{column}` of {what} has changed since the job was dispatched"),
+            None => format!("the payload does not say what the column `{column}` of {what} was at dispatch: {cure}"),
+        };
+        return Err(Refusal::Changed(problem));
     }
     Ok(())
 }
 
 fn to_value(tag: &Tag, rows: Rows, policy: Missing) -> Data {
-    let mut values = in_order(rows)
-        .into_iter()
-        .filter(|row| row.is_some() || policy != Missing::Skip)
-        .map(|row| row.map_or(Data::Null, Record::into_data));
+    let rows = in_order(rows).into_iter().filter(|row| row.is_some() || policy != Missing::Skip);
+    let mut values = rows.map(|row| row.map_or(Data::Null, Record::into_data));
     match tag.ids {
         Ids::One(_) => values.next().unwrap_or_default(),
         Ids::Many(_) => Data::List(values.collect()),

@@ -61,11 +61,8 @@ impl Filter {
         let is_number = |key: &&Key| matches!(key, Key::Text(text) if text.bytes().all(|byte| byte.is_ascii_digit()));
         let uuids: Vec<_> =
             keys.iter().filter(|key| kind == ColumnKind::Uuid || !is_number(key)).filter_map(as_uuid).collect();
-        let ints = || {
-            Values::Ints(
-                keys.iter().filter_map(|key| if let Key::Int(number) = key { Some(*number) } else { None }).collect(),
-            )
-        };
+        let as_int = |key: &Key| if let Key::Int(number) = key { Some(*number) } else { None };
+        let ints = || Values::Ints(keys.iter().filter_map(as_int).collect());
         let long_numbers = || {
             let texts = keys.iter().map(Key::to_compact_string);
             Values::Texts(texts.filter(|text| text.len() > 18 && text.parse::<u64>().is_ok()).collect())
@@ -133,7 +130,7 @@ impl Filter {
     }
 }
 
-fn kind_of(table: &Table, column: &str) -> ColumnKind {
+pub(super) fn kind_of(table: &Table, column: &str) -> ColumnKind {
     table.column(column).map_or(ColumnKind::Other, |it| it.kind)
 }
 
@@ -147,6 +144,10 @@ impl Values {
             Self::Ints(list) => list.len(),
             Self::Texts(list) => list.len(),
         }
+    }
+
+    pub fn texts(&self) -> Vec<&str> {
+        if let Self::Texts(list) = self { list.iter().map(Name::as_str).collect() } else { Vec::new() }
     }
 
     pub fn to_data(&self) -> Vec<Data> {

@@ -14,7 +14,7 @@ pub struct Relation {
     pub link: Link,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Link {
     Direct,
     /// The column that names a model: the parent's for `morph_to`, else the related table's.

@@ -1,9 +1,9 @@
 //! Reads rows with their relations: one query per relation and level, however many parents.
 
-use super::filter::{Filter, Values};
+use super::filter::{Filter, Values, kind_of};
 use super::record::{any_spelling, canonical, to_data};
 use super::{Link, Model, Models, Query, Record, Relation};
-use crate::core::db::{ColumnKind, Dialect, Param, Row};
+use crate::core::db::{Dialect, Param, Row};
 use crate::core::payload::{Data, Key, Name};
 use crate::core::project::{RelationKind, Shape};
 use anyhow::{Context, Result, ensure};
@@ -81,9 +81,8 @@ impl Models {
             }
         }
         for ((name, inner), relation) in shape.with.iter().zip(&relations) {
-            let values = self
-                .load_relation(model, relation, inner, &records)
-                .with_context(|| format!("the relation {}.{name}", model.name))?;
+            let values = self.values_of(model, relation, inner, &records);
+            let values = values.with_context(|| format!("the relation {}.{name}", model.name))?;
             for (record, value) in records.iter_mut().zip(values) {
                 if let Some(column) = record.fields.iter().position(|(column, _)| column == name) {
                     record.hidden.push(record.fields.remove(column));
@@ -95,26 +94,15 @@ impl Models {
     }
 
     fn fetch(&self, model: &Model, sql: &str, values: &[Values]) -> Result<Vec<Record>> {
-        let texts: Vec<Vec<&str>> = values
-            .iter()
-            .filter_map(
-                |it| if let Values::Texts(list) = it { Some(list.iter().map(Name::as_str).collect()) } else { None },
-            )
-            .collect();
-        let mut texts = texts.iter();
-        let params: Vec<_> = values
-            .iter()
-            .map(|values| match values {
-                Values::Ints(list) if list.len() == 1 => Param::Int(list[0]),
-                Values::Ints(list) => Param::Ints(list),
-                Values::Texts(_) => match texts.next().map_or(&[][..], Vec::as_slice) {
-                    [one] => Param::Text(one),
-                    list => Param::Texts(list),
-                },
-            })
-            .collect();
+        let texts: Vec<_> = values.iter().map(Values::texts).collect();
+        let params = values.iter().zip(&texts).map(|(values, texts)| match (values, &texts[..]) {
+            (Values::Ints(list), _) if list.len() == 1 => Param::Int(list[0]),
+            (Values::Ints(list), _) => Param::Ints(list),
+            (_, [one]) => Param::Text(one),
+            (_, list) => Param::Texts(list),
+        });
         let mut records: Vec<Record> = Vec::new();
-        model.db.query(sql, &params, &mut |row| {
+        model.db.query(sql, &Vec::from_iter(params), &mut |row| {
             records.push(read_record(model, row, records.first()));
             Ok(true)
         })?;
@@ -123,28 +111,17 @@ impl Models {
     }
 
     /// The relation's value for each of `parents`.
-    fn load_relation(
-        &self,
-        model: &Model,
-        relation: &Relation,
-        shape: &Shape,
-        parents: &[Record],
-    ) -> Result<Vec<Data>> {
+    fn values_of(&self, model: &Model, relation: &Relation, shape: &Shape, parents: &[Record]) -> Result<Vec<Data>> {
         let class_of = |parent: &Record| match &relation.link {
             Link::Typed(column) if relation.kind == RelationKind::MorphTo => {
                 parent.get(column).as_str().filter(|class| !class.is_empty()).map(Name::new)
             }
             _ => Some(Name::new(&relation.model)),
         };
-        let is_binary = |parent: &Record| {
-            matches!(parent.get(&relation.local), Data::Binary(_) | Data::Bytes(_))
-                && parent.key(&relation.local).is_none()
-        };
-        ensure!(
-            !parents.iter().any(is_binary),
-            "`{}` is binary: link the tables by a number, a uuid or text",
-            relation.local
-        );
+        let local = &relation.local;
+        let is_binary =
+            |it: &Record| matches!(it.get(local), Data::Binary(_) | Data::Bytes(_)) && it.key(local).is_none();
+        ensure!(!parents.iter().any(is_binary), "`{local}` is binary: link the tables by a number, a uuid or text");
         let links: Vec<_> = parents.iter().map(|parent| class_of(parent).zip(parent.key(&relation.local))).collect();
         let mut wanted: IndexMap<&Name, Vec<Key>> = IndexMap::new();
         let mut seen = HashSet::default();
@@ -160,13 +137,8 @@ impl Models {
             found.extend(rows.into_iter().map(|(key, rows)| ((class.clone(), key), value(rows))));
         }
         let absent = if relation.is_many() { Data::List(Vec::new()) } else { Data::Null };
-        Ok(links
-            .into_iter()
-            .map(|link| {
-                let rows = link.and_then(|(class, key)| found.get(&(class, any_spelling(key))));
-                rows.map_or(absent.clone(), |rows| Data::Shared(rows.clone()))
-            })
-            .collect())
+        let rows = links.into_iter().map(|link| link.and_then(|(class, key)| found.get(&(class, any_spelling(key)))));
+        Ok(rows.map(|rows| rows.map_or(absent.clone(), |rows| Data::Shared(rows.clone()))).collect())
     }
 
     fn load_related(
@@ -183,11 +155,7 @@ impl Models {
         let link = match &relation.link {
             Link::Pivot { to_parent, .. } => {
                 let link = dialect.quote(&format!("pivot_{to_parent}"));
-                filter.test(
-                    link.clone(),
-                    parent.table.column(&relation.local).map_or(ColumnKind::Other, |it| it.kind),
-                    keys,
-                );
+                filter.test(link.clone(), kind_of(&parent.table, &relation.local), keys);
                 join.pivot = Some((&relation.link, remote));
                 link
             }
@@ -197,11 +165,8 @@ impl Models {
             }
         };
         if let (Link::Typed(column), false) = (&relation.link, relation.kind == RelationKind::MorphTo) {
-            filter.is_in(
-                &related.table,
-                column,
-                &parent.morph_names().iter().map(|name| Key::Text(name.into())).collect::<Vec<_>>(),
-            );
+            let names: Vec<_> = parent.morph_names().iter().map(|name| Key::Text(name.into())).collect();
+            filter.is_in(&related.table, column, &names);
         }
         filter.not_trashed(related);
         shape.filter.iter().for_each(|test| filter.sql(test));
@@ -235,26 +200,17 @@ fn select(model: &Model, shape: &Shape, columns: Option<&[&str]>, filter: &Filte
     if let Some((Link::Pivot { table, columns, to_related, .. }, remote)) = join.pivot {
         // Renamed first, so that a bare name in `where` or `order_by` always means the related table's column.
         let renamed = |column: &str| quote(&format!("pivot_{column}"));
-        let pivot = columns
-            .iter()
-            .map(|column| format!("{} as {}", quote(column), renamed(column)))
-            .collect::<Vec<_>>()
-            .join(", ");
-        from += &format!(
-            " join (select {pivot} from {}) as claimtag_pivot on {} = {}",
-            quote(table),
-            renamed(to_related),
-            quote(remote)
-        );
+        let pivot: Vec<_> = columns.iter().map(|column| format!("{} as {}", quote(column), renamed(column))).collect();
+        let (pivot, table, test) =
+            (pivot.join(", "), quote(table), format!("{} = {}", renamed(to_related), quote(remote)));
+        from += &format!(" join (select {pivot} from {table}) as claimtag_pivot on {test}");
         list += ", claimtag_pivot.*";
     }
     // Left to itself, only SQLite returns rows in the order in which they were made.
     let needs_order = join.is_relation && (shape.limit.is_some() || dialect != Dialect::Sqlite);
     let terms = shape.order_by.iter().cloned().chain(model.key.iter().filter(|_| needs_order).map(|key| quote(key)));
-    let order = Some(terms.collect::<Vec<_>>().join(", "))
-        .filter(|terms| !terms.is_empty())
-        .map(|terms| format!(" order by {terms}"))
-        .unwrap_or_default();
+    let terms = terms.collect::<Vec<_>>().join(", ");
+    let order = if terms.is_empty() { String::new() } else { format!(" order by {terms}") };
     let filter = filter.to_sql();
     match (shape.limit, &join.partition) {
         (Some(limit), Some(parent)) => format!(

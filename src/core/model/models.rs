@@ -51,24 +51,15 @@ impl Models {
         database.or_else(|| schema::settings(class, &self.project.config)?.1.database.as_deref())
     }
 
-    fn open_schema(&self, name: Option<&str>) -> Option<Rc<Schema>> {
-        self.schemas.borrow().iter().find(|(known, _)| known.as_deref() == name).map(|(_, schema)| schema.clone())
-    }
-
     pub(super) fn schema_of(&self, class: &str, database: Option<&str>) -> Result<Rc<Schema>> {
         let name = self.database_of(class, database);
-        if let Some(schema) = self.open_schema(name) {
-            return Ok(schema);
+        if let Some((_, schema)) = self.schemas.borrow().iter().find(|(known, _)| known.as_deref() == name) {
+            return Ok(schema.clone());
         }
         let database = self.project.database(name)?;
-        let known = self
-            .schemas
-            .borrow()
-            .iter()
-            .find(|(_, schema)| schema.name() == database.name)
-            .map(|(_, schema)| schema.clone());
+        let known = self.schemas.borrow().iter().find(|(_, schema)| schema.name() == database.name).cloned();
         let schema = match known {
-            Some(schema) => schema,
+            Some((_, schema)) => schema,
             None => Rc::new(Schema::new(self.project.open(&database.location, self.access)?, database)),
         };
         self.schemas.borrow_mut().push((name.map(Into::into), schema.clone()));

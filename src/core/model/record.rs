@@ -52,23 +52,15 @@ impl Record {
 
 /// One form for `7` and `"7"`, which a database may hold on the two sides of a relation. `"007"` stays itself.
 pub(super) fn canonical(key: Key) -> Key {
-    match &key {
-        Key::Text(text) => text
-            .parse::<i64>()
-            .ok()
-            .filter(|number| itoa::Buffer::new().format(*number) == text.as_str())
-            .map_or(key, Key::Int),
-        _ => key,
-    }
+    let Key::Text(text) = &key else { return key };
+    let number = text.parse::<i64>().ok().filter(|number| itoa::Buffer::new().format(*number) == text.as_str());
+    number.map_or(key, Key::Int)
 }
 
 pub(super) fn as_uuid(key: &Key) -> Option<Uuid> {
-    if let Key::Text(text) = key
-        && matches!(text.len(), 32 | 36)
-    {
-        Uuid::try_parse(text).ok()
-    } else {
-        None
+    match key {
+        Key::Text(text) if matches!(text.len(), 32 | 36) => Uuid::try_parse(text).ok(),
+        _ => None,
     }
 }
 

@@ -218,13 +218,9 @@ impl Models {
                 |(index, column): (usize, &String)| model.require_usable_key(column, &to_data(row.cell(index)));
             let id = match &model.key.iter().enumerate().map(key_at).collect::<Result<Vec<_>>>()?[..] {
                 [key] => key.to_string(),
-                keys => model
-                    .key
-                    .iter()
-                    .zip(keys)
-                    .map(|(column, key)| format!("{column}:{key}"))
-                    .collect::<Vec<_>>()
-                    .join(":"),
+                keys => {
+                    Vec::from_iter(model.key.iter().zip(keys).map(|(column, key)| format!("{column}:{key}"))).join(":")
+                }
             };
             each(Key::Text(id.into())).map(|()| true)
         })

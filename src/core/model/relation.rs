@@ -44,36 +44,24 @@ impl Models {
         };
         let morph_columns = |table: &Table, stem: &str| -> Result<_> {
             let stem = settings.name.as_deref().unwrap_or(stem);
-            Ok((
-                column(table, &settings.type_column, format!("{stem}_type"))?,
-                column(table, &settings.id_column, format!("{stem}_id"))?,
-            ))
+            let type_column = column(table, &settings.type_column, format!("{stem}_type"))?;
+            Ok((type_column, column(table, &settings.id_column, format!("{stem}_id"))?))
         };
         if kind == MorphTo {
             let (type_column, local) =
                 morph_columns(&parent.table, &snake(if model.is_empty() { name } else { model }))?;
-            return Ok(Relation {
-                kind,
-                model: String::new(),
-                local,
-                remote: settings.owner_key.clone(),
-                link: Link::Typed(type_column),
-            });
+            let remote = settings.owner_key.clone();
+            return Ok(Relation { kind, model: String::new(), local, remote, link: Link::Typed(type_column) });
         }
         let related = self.related(parent, model)?;
         let owner_key =
             settings.owner_key.as_ref().map(|key| require_column(&related.table, key).map(String::from)).transpose()?;
         let local_key = || settings.local_key.clone().map_or_else(|| parent.single_key().map(String::from), Ok);
         let (local, remote, link) = match kind {
-            BelongsTo => (
-                column(
-                    &parent.table,
-                    &settings.foreign_key,
-                    format!("{}_{}", snake(name), related.single_key().unwrap_or("id")),
-                )?,
-                owner_key,
-                Link::Direct,
-            ),
+            BelongsTo => {
+                let usual = format!("{}_{}", snake(name), related.single_key().unwrap_or("id"));
+                (column(&parent.table, &settings.foreign_key, usual)?, owner_key, Link::Direct)
+            }
             HasOne | HasMany => {
                 (local_key()?, Some(column(&related.table, &settings.foreign_key, foreign_key(parent))?), Link::Direct)
             }
@@ -87,16 +75,11 @@ impl Models {
             }
             _ => {
                 let name = settings.pivot_table.clone().unwrap_or_else(|| pivot_name(&stem(parent), &stem(&related)));
-                let pivot = self
-                    .schema_of(model, Some(&related.database))?
-                    .table(&name)?
-                    .ok_or_else(|| anyhow!("there is no table `{name}`: set `pivot_table`"))?;
+                let pivot = self.schema_of(model, Some(&related.database))?.table(&name)?;
+                let pivot = pivot.ok_or_else(|| anyhow!("there is no table `{name}`: set `pivot_table`"))?;
                 let to_parent = column(&pivot, &settings.foreign_key, foreign_key(parent))?;
-                (
-                    local_key()?,
-                    owner_key,
-                    pivot_link(&pivot, to_parent, column(&pivot, &settings.related_key, foreign_key(&related))?),
-                )
+                let (local, to_related) = (local_key()?, column(&pivot, &settings.related_key, foreign_key(&related))?);
+                (local, owner_key, pivot_link(&pivot, to_parent, to_related))
             }
         };
         parent.require_column(&local)?;
@@ -160,13 +143,8 @@ impl Inference<'_> {
                 || Some(key.column.as_str()) == key.references.as_ref().map(|to| format!("{name}_{to}")).as_deref()
         };
         if let Some(key) = table.foreign_keys.iter().find(is_named) {
-            return relation(
-                RelationKind::BelongsTo,
-                self.model_of(&key.table),
-                key.column.clone(),
-                key.references.clone(),
-                Link::Direct,
-            );
+            let model = self.model_of(&key.table);
+            return relation(RelationKind::BelongsTo, model, key.column.clone(), key.references.clone(), Link::Direct);
         }
         if table.has(&id) && table.has(&type_column) {
             return relation(RelationKind::MorphTo, String::new(), id, None, Link::Typed(type_column));
@@ -176,10 +154,8 @@ impl Inference<'_> {
             None if name == "parent" => self.models.related(self.parent, &self.parent.class)?,
             None => return Ok(None),
         };
-        match [format!("{name}_{}", model.single_key().unwrap_or("id")), id]
-            .into_iter()
-            .find(|column| table.has(column))
-        {
+        let columns = [format!("{name}_{}", model.single_key().unwrap_or("id")), id];
+        match columns.into_iter().find(|column| table.has(column)) {
             Some(column) => relation(RelationKind::BelongsTo, model.class.clone(), column, None, Link::Direct),
             None => Ok(None),
         }
@@ -197,19 +173,12 @@ impl Inference<'_> {
             (false, false) => &[false],
         };
         let mut found = Vec::new();
-        let mut add =
-            |kinds: [RelationKind; 2], model: &str, local: &str, remote: &str, type_column: Option<String>| {
-                for &is_many in counts {
-                    let link = type_column.clone().map_or(Link::Direct, Link::Typed);
-                    found.push(Relation {
-                        kind: kinds[usize::from(is_many)],
-                        model: model.into(),
-                        local: local.into(),
-                        remote: Some(remote.into()),
-                        link,
-                    });
-                }
-            };
+        let mut add = |kinds: [RelationKind; 2], model: &str, local: &str, remote: &str, link: Link| {
+            for &is_many in counts {
+                let (kind, remote) = (kinds[usize::from(is_many)], Some(remote.into()));
+                found.push(Relation { kind, model: model.into(), local: local.into(), remote, link: link.clone() });
+            }
+        };
         let (mut pivot_relation, usual_key) = (None, foreign_key(parent));
         for thing in [one.clone(), format!("{}_{one}", stem(parent))] {
             let Some(table) = self.table_of(&thing)? else { continue };
@@ -217,15 +186,16 @@ impl Inference<'_> {
             let declared: Vec<_> = table.foreign_keys.iter().filter(|it| it.table == parent.table.name).collect();
             let usual_is_free = table.has(&usual_key) && table.foreign_keys.iter().all(|it| it.column != usual_key);
             if usual_is_free {
-                add([HasOne, HasMany], &model, key, &usual_key, None);
+                add([HasOne, HasMany], &model, key, &usual_key, Link::Direct);
             } else {
                 let has_usual = declared.iter().any(|it| it.column == usual_key);
                 for it in declared.iter().filter(|it| !has_usual || it.column == usual_key) {
-                    add([HasOne, HasMany], &model, it.references.as_deref().unwrap_or(key), &it.column, None);
+                    let local = it.references.as_deref().unwrap_or(key);
+                    add([HasOne, HasMany], &model, local, &it.column, Link::Direct);
                 }
             }
             for stem in morph_stems(&table) {
-                add([MorphOne, MorphMany], &model, key, &format!("{stem}_id"), Some(format!("{stem}_type")));
+                add([MorphOne, MorphMany], &model, key, &format!("{stem}_id"), Link::Typed(format!("{stem}_type")));
             }
             if thing == one
                 && counts[0]
@@ -241,12 +211,9 @@ impl Inference<'_> {
         }
         let parent_points_elsewhere =
             parent.table.foreign_keys.iter().any(|it| it.column == "parent_id" && it.table != parent.table.name);
-        if self.name == "children"
-            && parent.table.has("parent_id")
-            && !parent.table.has("parent_type")
-            && !parent_points_elsewhere
-        {
-            add([HasOne, HasMany], &parent.class, key, "parent_id", None);
+        let has_own_parent = parent.table.has("parent_id") && !parent.table.has("parent_type");
+        if self.name == "children" && has_own_parent && !parent_points_elsewhere {
+            add([HasOne, HasMany], &parent.class, key, "parent_id", Link::Direct);
         }
         found.extend(pivot_relation);
         Ok(found)
@@ -267,20 +234,13 @@ fn pivot_name(a: &str, b: &str) -> String {
 }
 
 fn pivot_link(pivot: &Table, to_parent: String, to_related: String) -> Link {
-    Link::Pivot {
-        table: pivot.name.clone(),
-        columns: pivot.column_names().map(Into::into).collect(),
-        to_parent,
-        to_related,
-    }
+    let columns = pivot.column_names().map(Into::into).collect();
+    Link::Pivot { table: pivot.name.clone(), columns, to_parent, to_related }
 }
 
 /// Each `x` for which the table has `x_type` and an `x_id` that no foreign key ties to one table.
 fn morph_stems(table: &Table) -> Vec<&str> {
     let is_free = |id: String| table.has(&id) && table.foreign_keys.iter().all(|key| key.column != id);
-    table
-        .column_names()
-        .filter_map(|name| name.strip_suffix("_type"))
-        .filter(|stem| is_free(format!("{stem}_id")))
-        .collect()
+    let stems = table.column_names().filter_map(|name| name.strip_suffix("_type"));
+    stems.filter(|stem| is_free(format!("{stem}_id"))).collect()
 }

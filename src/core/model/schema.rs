@@ -37,25 +37,19 @@ pub(super) struct Schema {
 
 /// The entry of `[models]` that describes a class, alias or name.
 pub(super) fn settings<'c>(class: &str, config: &'c Config) -> Option<(&'c String, &'c ModelConfig)> {
-    let models = || config.models.iter();
-    models()
-        .find(|(name, it)| *name == class || it.class.as_deref() == Some(class) || it.alias.as_deref() == Some(class))
-        .or_else(|| {
-            models()
-                .find(|(name, it)| (it.class.is_none() || !class.contains('\\')) && **name == studly(base_name(class)))
-        })
+    let is_exact = |(name, it): &(&String, &ModelConfig)| {
+        *name == class || it.class.as_deref() == Some(class) || it.alias.as_deref() == Some(class)
+    };
+    let is_short = |(name, it): &(&String, &ModelConfig)| {
+        (it.class.is_none() || !class.contains('\\')) && **name == studly(base_name(class))
+    };
+    config.models.iter().find(is_exact).or_else(|| config.models.iter().find(is_short))
 }
 
 impl Schema {
     pub fn new(db: Db, database: Database) -> Self {
-        Self {
-            db,
-            database,
-            checked_in: Cell::new(0),
-            version: Cell::new(None),
-            tables: RefCell::default(),
-            models: RefCell::default(),
-        }
+        let (tables, models) = Default::default();
+        Self { db, database, checked_in: Cell::new(0), version: Cell::new(None), tables, models }
     }
 
     pub fn name(&self) -> &str {
@@ -186,12 +180,9 @@ fn key_of(model: &str, table: &Table, settings: &ModelConfig) -> Result<Vec<Stri
 
 fn deleted_at_of(model: &str, table: &Table, settings: &ModelConfig) -> Result<Option<String>> {
     let column = settings.deleted_at.as_deref().unwrap_or("deleted_at");
-    match settings.soft_deletes.or(settings.deleted_at.as_ref().map(|_| true)).unwrap_or_else(|| table.has(column)) {
-        true => require_column(table, column)
-            .map(|column| Some(column.into()))
-            .map_err(|error| error.context(format!("{model} soft-deletes"))),
-        false => Ok(None),
-    }
+    let soft_deletes = settings.soft_deletes.unwrap_or(settings.deleted_at.is_some() || table.has(column));
+    let found = soft_deletes.then(|| require_column(table, column).map(String::from));
+    found.transpose().with_context(|| format!("{model} soft-deletes"))
 }
 
 impl Model {

@@ -127,9 +127,8 @@ impl Argument {
     pub fn model_name(&self) -> Option<&str> {
         match &self.kind {
             ArgumentKind::Scalar(_) => None,
-            ArgumentKind::Model(ModelArgument { model, .. }) | ArgumentKind::Snapshot(Snapshot { model, .. }) => {
-                Some(model)
-            }
+            ArgumentKind::Model(tagged) => Some(&tagged.model),
+            ArgumentKind::Snapshot(snapshot) => Some(&snapshot.model),
         }
     }
 }

@@ -63,14 +63,20 @@ impl Catalog {
         }
     }
 
+    /// With every file read.
+    pub fn scanned(project: &Project) -> Self {
+        let mut catalog = Self::new(project);
+        catalog.scan();
+        catalog
+    }
+
     /// The job that a user names: `ShipOrder`, `Billing/Charge`, or its class.
     pub fn named(project: &Project, typed: &str) -> Result<Arc<JobFile>> {
         let name = typed.trim_start_matches('\\').trim_start_matches(r"App\Jobs\").replace('\\', "/");
         if name.split('/').all(names::is_identifier) && project.root.join(JobFile::path_of(&name)).is_file() {
             return read(&project.root, &name, &project.config).map(Arc::new);
         }
-        let mut catalog = Self::new(project);
-        catalog.scan();
+        let mut catalog = Self::scanned(project);
         match catalog.find(typed.trim_start_matches('\\')) {
             Lookup::Found(job) => Ok(job),
             Lookup::Broken(problem) => Err(anyhow!("{problem}")),
@@ -115,6 +121,11 @@ impl Catalog {
         self.files.iter().map(|(name, entry)| (name.as_str(), entry.lookup()))
     }
 
+    /// The files that are not broken.
+    pub fn found(&self) -> impl Iterator<Item = &JobFile> {
+        self.files.values().filter_map(|entry| entry.job.as_deref().ok())
+    }
+
     /// Looks for added, changed and removed files, at most once a round.
     pub fn scan(&mut self) {
         if std::mem::replace(&mut self.scanned_in, self.round) == self.round {
@@ -155,12 +166,8 @@ impl Catalog {
             };
             let mut entry = Entry { stamp, checked_in: self.round, class: class.clone(), job };
             if let Some(other) = self.names.insert(class.clone(), name.clone()) {
-                entry.job = Err(format!(
-                    "{} and {} both describe the class {class}: remove one",
-                    JobFile::path_of(&other),
-                    JobFile::path_of(&name)
-                )
-                .into());
+                let [first, second] = [&other, &name].map(|name| JobFile::path_of(name));
+                entry.job = Err(format!("{first} and {second} both describe the class {class}: remove one").into());
             }
             self.files.insert(name, entry);
         }
@@ -187,13 +194,10 @@ fn list(folder: &Path, prefix: &str, found: &mut BTreeMap<String, Option<Stamp>>
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         // Editors keep their drafts under names that start with a dot.
         let Some(name) = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.')) else { continue };
+        let may_hold_jobs = names::is_identifier(&name) && name != "node_modules" && prefix.matches('/').count() < 8;
         if let Some(stem) = name.strip_suffix(".toml") {
             found.insert(format!("{prefix}{stem}"), Stamp::of(&entry.path()));
-        } else if names::is_identifier(&name)
-            && name != "node_modules"
-            && prefix.matches('/').count() < 8
-            && entry.path().is_dir()
-        {
+        } else if may_hold_jobs && entry.path().is_dir() {
             list(&entry.path(), &format!("{prefix}{name}/"), found);
         }
     }

@@ -100,9 +100,8 @@ impl Config {
         if !root.join(CONFIG_FILE).exists() {
             return Ok(Self::default());
         }
-        TomlFile::read(root, Path::new(CONFIG_FILE))
-            .and_then(|file| Self::parse(&file))
-            .or_else(|error| Self::last_good(root).ok_or(error))
+        let file = TomlFile::read(root, Path::new(CONFIG_FILE));
+        file.and_then(|file| Self::parse(&file)).or_else(|error| Self::last_good(root).ok_or(error))
     }
 
     /// What lets a supervised worker start while the file is broken.
@@ -120,10 +119,8 @@ impl Config {
         for (model, settings) in &config.models {
             if let Some((name, _)) = settings.relations.iter().find(|(_, relation)| relation.kinds().count() != 1) {
                 let kinds = "has_one, has_many, belongs_to, belongs_to_many, morph_one, morph_many or morph_to";
-                return Err(file.error(
-                    &["models", model, "relations", name],
-                    format!("the relation `{name}` needs exactly one of {kinds}"),
-                ));
+                let problem = format!("the relation `{name}` needs exactly one of {kinds}");
+                return Err(file.error(&["models", model, "relations", name], problem));
             }
         }
         let spans =

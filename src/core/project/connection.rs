@@ -62,24 +62,14 @@ impl Project {
                 "the main database holds rows and failed jobs, so it must be SQL: put {location} under [connections.redis] in {CONFIG_FILE}"
             )
         };
-        Ok(Database {
-            name: match &self.laravel {
-                Some(app) if app.database == location => app.database_name.clone(),
-                _ => self
-                    .env
-                    .get("DB_CONNECTION")
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or_else(|| dialect.driver_name().into()),
-            },
-            prefix: self
-                .config
-                .prefix
-                .clone()
-                .or_else(|| prefix_in(&location))
-                .or_else(|| self.laravel.as_ref().map(|app| app.table_prefix.clone()))
-                .unwrap_or_default(),
-            location,
-        })
+        let from_env = || self.env.get("DB_CONNECTION").filter(|name| !name.is_empty());
+        let name = match &self.laravel {
+            Some(app) if app.database == location => app.database_name.clone(),
+            _ => from_env().unwrap_or_else(|| dialect.driver_name().into()),
+        };
+        let from_app = || self.laravel.as_ref().map(|app| app.table_prefix.clone());
+        let prefix = self.config.prefix.clone().or_else(|| prefix_in(&location)).or_else(from_app);
+        Ok(Database { name, prefix: prefix.unwrap_or_default(), location })
     }
 
     /// The database that a tag or a model names; the main one if it names none.
@@ -113,13 +103,9 @@ impl Project {
     }
 
     pub fn connection_names(&self) -> Vec<&str> {
-        let mut names = vec![self.default_connection()];
-        for name in self.config.connections.keys() {
-            if !names.contains(&name.as_str()) {
-                names.push(name);
-            }
-        }
-        names
+        let default = self.default_connection();
+        let others = self.config.connections.keys().map(String::as_str).filter(|name| *name != default);
+        [default].into_iter().chain(others).collect()
     }
 
     pub fn connection(&self, name: Option<&str>) -> Result<Connection> {
@@ -202,10 +188,8 @@ impl Project {
     }
 
     fn locate(&self, text: &str, key: &str) -> Result<Location> {
-        self.expand(text)
-            .and_then(|text| Location::parse(&text, &self.root))
-            .map(|location| self.env.carried_by(location))
-            .with_context(|| format!("`{key}` in {CONFIG_FILE}"))
+        let location = self.expand(text).and_then(|text| Location::parse(&text, &self.root));
+        location.map(|location| self.env.carried_by(location)).with_context(|| format!("`{key}` in {CONFIG_FILE}"))
     }
 
     /// Replaces each `${NAME}` with its value in the environment.

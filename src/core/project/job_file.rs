@@ -124,10 +124,8 @@ impl JobFile {
         let class =
             written.class.map_or_else(|| Self::conventional_class(name), |class| class.trim_start_matches('\\').into());
         if !class.split('\\').all(names::is_identifier) {
-            return Err(file.error(
-                &["class"],
-                format!("`{class}` is not a class name: use letters, digits and _ in the file's name, or set `class`"),
-            ));
+            let cure = "use letters, digits and _ in the file's name, or set `class`";
+            return Err(file.error(&["class"], format!("`{class}` is not a class name: {cure}")));
         }
         let mut args = Vec::new();
         for (name, written) in written.args {
@@ -154,12 +152,8 @@ impl JobFile {
             Some(limit) => Ok((name, *limit)),
             None => {
                 let nearest = names::suggest(&name, config.limiters.keys());
-                Err(file.error(
-                    &["rate_limit"],
-                    format!(
-                        "unknown limiter `{name}`: add `{name} = \"60/1m\"` under [limiters] in {CONFIG_FILE}{nearest}"
-                    ),
-                ))
+                let cure = format!("add `{name} = \"60/1m\"` under [limiters] in {CONFIG_FILE}{nearest}");
+                Err(file.error(&["rate_limit"], format!("unknown limiter `{name}`: {cure}")))
             }
         });
         let seconds = |span: Span| clock::whole_seconds(span.0);
@@ -201,6 +195,12 @@ impl JobFile {
         let is_served = matches!(self.handler, Some(Handler::Serve(_)));
         let has_no_exit_code = is_served || matches!(self.handler, Some(Handler::Sql(_)));
         let has_one_try = self.tries.unwrap_or(1) == 1 && self.retry_for.is_none();
+        let is_in_both = self.fail_on.iter().any(|code| self.release_on.contains(code));
+        let has_bad_queue = self.queue.as_deref().is_some_and(|queue| !is_queue_name(queue));
+        let is_blank = |list: &[String]| list.iter().all(|sql| sql.trim().is_empty());
+        let has_empty_sql = matches!(&self.handler, Some(Handler::Sql(list)) if is_blank(list));
+        let is_bad_name = |name: &str| name.is_empty() || name.contains(['=', '\0']);
+        let has_bad_env = self.env.iter().any(|(name, value)| is_bad_name(name) || value.contains('\0'));
         let problems = [
             (!(1..=Self::MAX_PREFETCH).contains(&self.prefetch), "prefetch", "`prefetch` must be from 1 to 1024"),
             (self.prefetch > 1 && !is_served, "prefetch", "`prefetch` needs a `serve` handler"),
@@ -211,11 +211,7 @@ impl JobFile {
             ),
             (self.release_on.contains(&0), "release_on", "exit code 0 always means success: remove it"),
             (self.fail_on.contains(&0), "fail_on", "exit code 0 always means success: remove it"),
-            (
-                self.fail_on.iter().any(|code| self.release_on.contains(code)),
-                "fail_on",
-                "an exit code is in both `fail_on` and `release_on`: keep it in one",
-            ),
+            (is_in_both, "fail_on", "an exit code is in both `fail_on` and `release_on`: keep it in one"),
             (
                 has_no_exit_code && !self.release_on.is_empty(),
                 "release_on",
@@ -228,28 +224,12 @@ impl JobFile {
             ),
             (self.unique.is_none() && self.unique_for.is_some(), "unique_for", "`unique_for` needs `unique`"),
             (self.unique.is_none() && self.unique_until_processing, "unique_until", "`unique_until` needs `unique`"),
-            (
-                self.queue.as_deref().is_some_and(|queue| !is_queue_name(queue)),
-                "queue",
-                "a queue's name has 1 to 255 characters, no comma, and is not `*`",
-            ),
-            (
-                matches!(&self.handler, Some(Handler::Sql(list)) if list.iter().all(|sql| sql.trim().is_empty())),
-                "sql",
-                "`sql` is empty: give it a statement",
-            ),
-            (
-                self.env
-                    .iter()
-                    .any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')),
-                "env",
-                "a variable's name cannot be empty or hold `=`, and neither name nor value a NUL",
-            ),
+            (has_bad_queue, "queue", "a queue's name has 1 to 255 characters, no comma, and is not `*`"),
+            (has_empty_sql, "sql", "`sql` is empty: give it a statement"),
+            (has_bad_env, "env", "a variable's name cannot be empty or hold `=`, and neither name nor value a NUL"),
         ];
-        problems
-            .into_iter()
-            .find(|(is_problem, ..)| *is_problem)
-            .map_or(Ok(()), |(_, key, problem)| Err((key, problem)))
+        let first = problems.into_iter().find(|(is_problem, ..)| *is_problem);
+        first.map_or(Ok(()), |(_, key, problem)| Err((key, problem)))
     }
 
     fn check_argument_names(&self) -> Result<(), (&str, String)> {
@@ -264,16 +244,13 @@ impl JobFile {
             if !names::is_identifier(name) {
                 return Err((name, format!("`{name}` cannot name an argument: use letters, digits and _")));
             } else if command::is_bookkeeping(name) {
-                return Err((
-                    name,
-                    format!(
-                        "`{name}` is one of Laravel's own properties: rename the argument, or if it is a setting move it above [args]"
-                    ),
-                ));
+                let cure = "rename the argument, or if it is a setting move it above [args]";
+                return Err((name, format!("`{name}` is one of Laravel's own properties: {cure}")));
             } else if let Some(other) = self.args.iter().find(collides) {
+                let other = &other.name;
                 return Err((
                     name,
-                    format!("the arguments `{name}` and `{}` would both set ARG_{variable}: rename one", other.name),
+                    format!("the arguments `{name}` and `{other}` would both set ARG_{variable}: rename one"),
                 ));
             }
         }
@@ -291,10 +268,8 @@ impl JobFile {
 
     /// Each setting from this file, else from the envelope, else from the worker's flags.
     pub fn settings(&self, envelope: &Options, flags: &Defaults, ready_at: Seconds) -> Settings {
-        let timeout = self
-            .timeout
-            .or(envelope.timeout.map(|seconds| Duration::from_secs(seconds as u64)))
-            .unwrap_or(flags.timeout);
+        let from_envelope = envelope.timeout.map(|seconds| Duration::from_secs(seconds as u64));
+        let timeout = self.timeout.or(from_envelope).unwrap_or(flags.timeout);
         Settings {
             tries: self.tries.or(envelope.tries).unwrap_or(flags.tries),
             backoff: self.backoff.as_ref().or(envelope.backoff.as_ref()).unwrap_or(&flags.backoff).clone(),
@@ -332,10 +307,8 @@ fn lock_key(written: Option<Data>, args: &[Argument]) -> Result<Option<LockKey>,
         let (name, column) = path.split_once('.').unwrap_or((path, "id"));
         match args.iter().find(|argument| argument.name == name) {
             None => {
-                return Err(format!(
-                    "`{{{path}}}` names no argument{}",
-                    suggest_or_list(name, args.iter().map(|it| &it.name))
-                ));
+                let nearest = suggest_or_list(name, args.iter().map(|it| &it.name));
+                return Err(format!("`{{{path}}}` names no argument{nearest}"));
             }
             Some(argument) if argument.as_model().is_some() && column != "id" => {
                 return Err(format!(

@@ -12,9 +12,8 @@ pub fn is_queue_name(name: &str) -> bool {
 /// ``; did you mean `x`?`` for the candidate nearest to `name`, or nothing if none is near.
 pub fn suggest<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> String {
     let name = name.to_lowercase();
-    let scored = candidates
-        .into_iter()
-        .map(|candidate| (strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase()), candidate));
+    let score = |candidate: &S| strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase());
+    let scored = candidates.into_iter().map(|candidate| (score(&candidate), candidate));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((0.75.., nearest)) => format!("; did you mean `{}`?", nearest.as_ref()),
         _ => String::new(),

@@ -45,11 +45,8 @@ impl Project {
             }
             None => std::env::current_dir().context("cannot find the current folder")?,
         };
-        ensure!(
-            directory.is_none() || start.is_dir(),
-            "{} is not a folder: give -C the project's folder",
-            start.display()
-        );
+        let shown = start.display();
+        ensure!(directory.is_none() || start.is_dir(), "{shown} is not a folder: give -C the project's folder");
         let marked =
             start.ancestors().find(|folder| folder.join(CONFIG_FILE).is_file() || folder.join("artisan").is_file());
         let root = marked.unwrap_or(&start).to_owned();

@@ -22,11 +22,8 @@ pub struct Shape {
 impl Shape {
     /// The shape of a relation such as `items.product`, added if need be.
     pub fn relation(&mut self, path: &str) -> Result<&mut Self> {
-        ensure!(
-            path.split('.').count() <= MAX_DEPTH / 4,
-            "a relation is nested deeper than the limit of {}",
-            MAX_DEPTH / 4
-        );
+        let limit = MAX_DEPTH / 4;
+        ensure!(path.split('.').count() <= limit, "a relation is nested deeper than the limit of {limit}");
         Ok(path.split('.').fold(self, |shape, name| shape.with.entry(name.trim().into()).or_default()))
     }
 
@@ -75,19 +72,13 @@ impl<'de> Visitor<'de> for Reader {
     type Value = Shape;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if self.names_only {
-            "a list of relations, or a table of them"
-        } else {
-            "a table such as { limit = 5 }"
-        })
+        let (names, shape) = ("a list of relations, or a table of them", "a table such as { limit = 5 }");
+        f.write_str(if self.names_only { names } else { shape })
     }
 
     fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Shape, E> {
-        if flag && !self.names_only {
-            Ok(Shape::default())
-        } else {
-            Err(E::invalid_type(de::Unexpected::Bool(flag), &self))
-        }
+        let is_allowed = flag && !self.names_only;
+        is_allowed.then(Shape::default).ok_or_else(|| E::invalid_type(de::Unexpected::Bool(flag), &self))
     }
 
     /// Also takes Eloquent's `posts:id,title`.

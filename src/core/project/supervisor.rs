@@ -1,7 +1,7 @@
 //! A pool of workers in `[supervisors.*]`.
 
 use super::is_queue_name;
-use super::toml_file::{OneOrList, Span, one_or_list};
+use super::toml_file::{Span, one_or_list};
 use serde::{Deserialize, Deserializer};
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub struct Supervisor {
     name: Option<String>,
     jobs: Option<u32>,
     tries: Option<u32>,
-    #[serde(deserialize_with = "spans")]
+    #[serde(deserialize_with = "one_or_list")]
     backoff: Vec<Span>,
     timeout: Option<Span>,
     memory: Option<u32>,
@@ -37,12 +37,8 @@ pub struct Supervisor {
 
 /// A list, or one text with commas as `--queue` takes it.
 fn queue_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let written = one_or_list(deserializer)?;
+    let written: Vec<String> = one_or_list(deserializer)?;
     Ok(written.iter().flat_map(|names| names.split(',')).map(|name| name.trim().into()).collect())
-}
-
-fn spans<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Span>, D::Error> {
-    OneOrList::deserialize(deserializer).map(OneOrList::into_list)
 }
 
 impl Supervisor {

@@ -48,10 +48,8 @@ impl TomlFile {
         let document = DeTable::parse(&self.text).ok();
         let (mut table, mut offset) = (document.as_ref().map(|document| document.get_ref()), 0);
         for wanted in keys {
-            let Some((key, value)) = table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == wanted))
-            else {
-                break;
-            };
+            let entry = table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == wanted));
+            let Some((key, value)) = entry else { break };
             (table, offset) = (value.get_ref().as_table(), key.span().start);
         }
         self.error_at(offset, message)
@@ -66,9 +64,8 @@ impl TomlFile {
 /// Turns serde's list of every field into the nearest one.
 fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let what = [("unknown field", "key"), ("unknown variant", "value")]
-        .into_iter()
-        .find(|(start, _)| message.starts_with(start));
+    let starts = [("unknown field", "key"), ("unknown variant", "value")];
+    let what = starts.into_iter().find(|(start, _)| message.starts_with(start));
     match (what, quoted.next()) {
         (Some((_, what)), Some(name)) => format!("unknown {what} `{name}`{}", suggest_or_list(name, quoted)),
         _ => message.trim().replace("expected u32", "expected a whole number, 0 or more").replace('\n', ": "),
@@ -143,6 +140,6 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
-pub(super) fn one_or_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub(super) fn one_or_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     OneOrList::deserialize(deserializer).map(OneOrList::into_list)
 }

@@ -5,7 +5,7 @@ use crate::core::clock::Seconds;
 use crate::core::coord::cache::{self, Flag};
 use crate::core::db::{Access, Location};
 use crate::core::payload::Name;
-use crate::core::project::{Catalog, Lookup, Project, Supervisor};
+use crate::core::project::{Catalog, Project, Supervisor};
 use crate::core::rules::{SET_ASIDE, Sightings, WorkerRecord};
 use crate::core::store::Store;
 use crate::core::upkeep::Reaper;
@@ -35,10 +35,8 @@ pub struct Site {
 
 impl Site {
     pub fn of(project: &Project) -> Self {
-        Self {
-            root: project.root.clone(),
-            database: project.database_override.as_ref().map(Location::to_secret_string),
-        }
+        let database = project.database_override.as_ref().map(Location::to_secret_string);
+        Self { root: project.root.clone(), database }
     }
 
     pub fn load(&self) -> Result<Project> {
@@ -169,10 +167,8 @@ fn queues(settings: &Supervisor, store: &Store, catalog: &mut Catalog) -> Result
         catalog.expire();
         catalog.scan();
         queues.push(Name::new(&store.connection.default_queue));
-        queues.extend(catalog.all().filter_map(|(_, lookup)| match lookup {
-            Lookup::Found(file) if file.handler.is_some() => file.queue.as_deref().map(Name::new),
-            _ => None,
-        }));
+        let handled = catalog.found().filter(|file| file.handler.is_some());
+        queues.extend(handled.filter_map(|file| file.queue.as_deref().map(Name::new)));
     }
     queues.sort();
     queues.dedup();

@@ -91,28 +91,21 @@ impl Definition {
         let quote =
             |name: &str| if dialect == Dialect::Mysql { dialect.quote(name) } else { Dialect::Postgres.quote(name) };
         let list = |columns: &[&str]| columns.iter().map(|column| quote(column)).collect::<Vec<_>>().join(", ");
-        let mut parts: Vec<_> = self
-            .columns
-            .iter()
-            .map(|(name, kind)| {
-                format!("{} {}", quote(name.trim_end_matches('?')), kind.sql(dialect, name.ends_with('?')))
-            })
-            .collect();
+        let mut parts = Vec::new();
+        for (name, kind) in self.columns {
+            parts.push(format!("{} {}", quote(name.trim_end_matches('?')), kind.sql(dialect, name.ends_with('?'))));
+        }
         if !self.primary_key.is_empty() {
             parts.push(format!("primary key ({})", list(self.primary_key)));
         }
         let unique = self.unique.as_ref().map(|column| (std::slice::from_ref(column), "unique"));
         let mut indexes = Vec::new();
         for (columns, suffix) in self.indexes.iter().map(|columns| (*columns, "index")).chain(unique) {
-            let (name, kind) = (
-                quote(&format!("{table}_{}_{suffix}", columns.join("_"))),
-                if suffix == "unique" { "unique index" } else { "index" },
-            );
+            let name = quote(&format!("{table}_{}_{suffix}", columns.join("_")));
+            let (kind, columns) = (if suffix == "unique" { "unique index" } else { "index" }, list(columns));
             match dialect {
-                Dialect::Mysql => parts.push(format!("{kind} {name} ({})", list(columns))),
-                _ => {
-                    indexes.push(format!("create {kind} if not exists {name} on {} ({})", quote(table), list(columns)))
-                }
+                Dialect::Mysql => parts.push(format!("{kind} {name} ({columns})")),
+                _ => indexes.push(format!("create {kind} if not exists {name} on {} ({columns})", quote(table))),
             }
         }
         let options = match dialect {

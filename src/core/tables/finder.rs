@@ -20,15 +20,8 @@ pub struct Finder {
 impl Finder {
     pub fn new(db: Db, location: &Location, prefix: &str, access: Access, is_laravel: bool) -> Result<Self> {
         let existing = db.table_names()?;
-        Ok(Self {
-            db,
-            location: location.clone(),
-            prefix: prefix.into(),
-            existing,
-            may_create: access != Access::Read,
-            is_laravel,
-            missing: Vec::new(),
-        })
+        let (location, prefix, may_create) = (location.clone(), prefix.into(), access != Access::Read);
+        Ok(Self { db, location, prefix, existing, may_create, is_laravel, missing: Vec::new() })
     }
 
     pub fn find(&mut self, definition: &'static Definition) -> Result<Table> {
@@ -51,12 +44,8 @@ impl Finder {
         let mut exists = self.existing.iter().any(|existing| existing.eq_ignore_ascii_case(name));
         if exists && !is_ours && !self.has_columns(definition, name) {
             let found = self.db.table(name)?.unwrap_or_default();
-            let lacking: Vec<_> = definition
-                .columns
-                .iter()
-                .map(|(column, _)| column.trim_end_matches('?'))
-                .filter(|column| !found.has(column))
-                .collect();
+            let columns = definition.columns.iter().map(|(column, _)| column.trim_end_matches('?'));
+            let lacking: Vec<_> = columns.filter(|column| !found.has(column)).collect();
             if !lacking.is_empty() {
                 let cure = match definition.name {
                     "jobs" => {
@@ -64,11 +53,8 @@ impl Finder {
                     }
                     _ => "add them, or rename that table",
                 };
-                bail!(
-                    "the table `{name}` in {} is not a queue's, as it lacks the columns {}: {cure}",
-                    self.location,
-                    lacking.join(", ")
-                );
+                let (location, lacking) = (&self.location, lacking.join(", "));
+                bail!("the table `{name}` in {location} is not a queue's, as it lacks the columns {lacking}: {cure}");
             }
         } else if !exists && self.may_create && (is_ours || !self.is_laravel) {
             self.missing.push((definition, name.into()));
@@ -91,11 +77,9 @@ impl Finder {
         let create = || {
             // Another process may have made them meanwhile, and making an index again would block its first insert.
             let existing = db.table_names()?;
-            missing
-                .iter()
-                .filter(|(_, name)| !existing.contains(name))
-                .flat_map(|(definition, name)| definition.statements(name, dialect))
-                .try_for_each(|sql| db.execute(&sql, &[]).map(drop))
+            let missing = missing.iter().filter(|(_, name)| !existing.contains(name));
+            let mut statements = missing.flat_map(|(definition, name)| definition.statements(name, dialect));
+            statements.try_for_each(|sql| db.execute(&sql, &[]).map(drop))
         };
         match dialect {
             _ if missing.is_empty() => Ok(()),

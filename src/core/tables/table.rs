@@ -56,18 +56,12 @@ impl Table {
         let values: Vec<_> = (1..=names.len()).map(|number| format!("?{number}")).collect();
         let changes: Vec<_> =
             names.iter().zip(&values).skip(kept).map(|(name, value)| format!("{name} = {value}")).collect();
-        let conflict = if dialect == Dialect::Mysql {
-            "on duplicate key update".into()
-        } else {
-            format!("on conflict ({}) do update set", names[0])
+        let conflict = match dialect {
+            Dialect::Mysql => "on duplicate key update".into(),
+            _ => format!("on conflict ({}) do update set", names[0]),
         };
-        format!(
-            "insert into {} ({}) values ({}) {conflict} {}",
-            self.quoted,
-            names.join(", "),
-            values.join(", "),
-            changes.join(", ")
-        )
+        let [names, values, changes] = [names, values, changes].map(|list| list.join(", "));
+        format!("insert into {} ({names}) values ({values}) {conflict} {changes}", self.quoted)
     }
 }
 

@@ -76,12 +76,11 @@ pub fn stamp(payload: &[u8], id: &str, attempts: u32) -> Vec<u8> {
     let tail = fields.delay.map(|delay| format!(",\"delay\":{}}}", delay.get()));
     let end = tail.filter(|tail| payload.ends_with(tail.as_bytes())).map_or(close, |tail| payload.len() - tail.len());
     let mut comma = if payload[..close].trim_ascii() == b"{" { "" } else { "," };
-    let mut edits = [("id", fields.id, id), ("attempts", fields.attempts, &attempts.to_string())].map(
-        |(key, old, new)| match old {
-            Some(old) => (start(old), old.get().len(), new.to_owned()),
-            None => (end, 0, format!("{}\"{key}\":{new}", std::mem::replace(&mut comma, ","))),
-        },
-    );
+    let fields = [("id", fields.id, id), ("attempts", fields.attempts, &attempts.to_string())];
+    let mut edits = fields.map(|(key, old, new)| match old {
+        Some(old) => (start(old), old.get().len(), new.to_owned()),
+        None => (end, 0, format!("{}\"{key}\":{new}", std::mem::replace(&mut comma, ","))),
+    });
     edits.sort_by_key(|(at, ..)| *at);
     let (mut stamped, mut copied) = (Vec::with_capacity(payload.len() + 64), 0);
     for (at, length, text) in edits {

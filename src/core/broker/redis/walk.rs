@@ -60,19 +60,9 @@ pub struct Walk<'w> {
 impl<'w> Walk<'w> {
     pub fn new(client: &'w Client, retry_after: Seconds, search: Search<'w>) -> Result<Self> {
         let queues = search.queue.map_or_else(|| occupied_queues(client), |name| Ok(vec![name.into()]))?;
-        let (name, moves) = (Name::default(), client.run(&scripts::MOVES, &Args::default())?);
-        Ok(Self {
-            client,
-            retry_after,
-            search,
-            queues,
-            begun: 0,
-            name,
-            keys: Vec::new(),
-            passed: 0,
-            last_seen: None,
-            moves,
-        })
+        let moves = client.run(&scripts::MOVES, &Args::default())?;
+        let (name, keys) = (Name::default(), Vec::new());
+        Ok(Self { client, retry_after, search, queues, begun: 0, name, keys, passed: 0, last_seen: None, moves })
     }
 
     pub fn queues(&self) -> &[Name] {

@@ -60,12 +60,8 @@ impl Frontier {
     /// The lowest stretch that is due, else the end of the queue. What is not walked must go back through `leave`.
     pub fn take(&mut self, now: i64) -> Stretch {
         if self.earliest <= now {
-            let due = self
-                .parked
-                .iter()
-                .filter(|(_, it)| it.wake_at <= now)
-                .min_by_key(|(_, it)| it.first)
-                .map(|(reason, _)| reason.clone());
+            let due = self.parked.iter().filter(|(_, it)| it.wake_at <= now);
+            let due = due.min_by_key(|(_, it)| it.first).map(|(reason, _)| reason.clone());
             let taken = due.and_then(|reason| self.parked.remove_entry(&reason));
             self.earliest = self.parked.values().map(|it| it.wake_at).min().unwrap_or(i64::MAX);
             if let Some((reason, Parked { first, last, .. })) = taken {
@@ -87,11 +83,8 @@ impl Frontier {
 
     pub fn park(&mut self, reason: Reason, first: i64, last: i64, wake_at: i64) {
         let parked = self.parked.entry(reason).or_insert(Parked { first, last, wake_at });
-        *parked = Parked {
-            first: parked.first.min(first),
-            last: parked.last.max(last),
-            wake_at: parked.wake_at.min(wake_at),
-        };
+        (parked.first, parked.last) = (parked.first.min(first), parked.last.max(last));
+        parked.wake_at = parked.wake_at.min(wake_at);
         self.earliest = self.earliest.min(wake_at);
     }
 

@@ -109,11 +109,8 @@ impl Broker for SqlBroker {
     fn pages<'p>(&'p self, search: Search<'p>) -> Result<Box<dyn Pages + 'p>> {
         let Jobs { table, db, columns, .. } = &self.jobs;
         let (is_of_queue, contains) = (table.equals("queue", 1), db.dialect().contains("payload", 3));
-        let tests = [
-            (&*is_of_queue, search.queue.into()),
-            ("id = ?2", search.id.into()),
-            (&contains, search.containing.into()),
-        ];
+        let (queue, id, containing) = (search.queue.into(), search.id.into(), search.containing.into());
+        let tests = [(&*is_of_queue, queue), ("id = ?2", id), (&contains, containing)];
         let select = format!("select {columns}, payload, queue from {} where {}", table.quoted, all_given(&tests));
         Ok(Box::new(TablePages { table, walk: Walk::new(select, false), params: tests.map(|(_, param)| param) }))
     }
@@ -138,11 +135,8 @@ impl Broker for SqlBroker {
     fn queues(&self) -> Result<Vec<Name>> {
         let (table, name) = (&self.jobs.table, |row: &dyn crate::core::db::Row| Name::from(row.text(0)));
         if table.db.dialect() == Dialect::Mysql {
-            return table.rows(
-                &format!("select distinct {} from {} order by 1", table.exactly("queue"), table.quoted),
-                &[],
-                name,
-            );
+            let sql = format!("select distinct {} from {} order by 1", table.exactly("queue"), table.quoted);
+            return table.rows(&sql, &[], name);
         }
         // A hop per queue along Laravel's index, where `distinct` would read all of it.
         let (sql, mut names) =

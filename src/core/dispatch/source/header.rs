@@ -65,13 +65,8 @@ pub fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
     let (mut matcher, mut best) = (Matcher::new(plan), None::<((usize, usize), Header)>);
     for delimiter in DELIMITERS {
         let (mut best_here, mut lines_since) = (None::<((usize, usize), Header)>, 0);
-        for (index, record) in reader(delimiter, sample)
-            .byte_records()
-            .flatten()
-            .enumerate()
-            .filter(|(_, it)| !it.iter().all(is_blank))
-            .take(HEADER_WITHIN)
-        {
+        let records = reader(delimiter, sample).into_byte_records().flatten().enumerate();
+        for (index, record) in records.filter(|(_, it)| !it.iter().all(is_blank)).take(HEADER_WITHIN) {
             let names: Vec<_> = record.iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
             let positions = matcher.positions(&names);
             let matched = positions.as_ref().map_or(1, |positions| positions.iter().flatten().count());
@@ -106,13 +101,10 @@ pub fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
     header.positions = matcher.positions(&header.names)?;
     let columns = header.names.iter().map(|name| name.trim()).collect::<Vec<_>>();
     if let Some(argument) = lacking(plan, &header.positions) {
-        let (name, cause) = (
-            &argument.name,
-            if columns.concat().contains('\u{fffd}') { format!(" ({NOT_UTF8})") } else { String::new() },
-        );
+        let cause = if columns.concat().contains('\u{fffd}') { format!(" ({NOT_UTF8})") } else { String::new() };
+        let (name, nearest) = (&argument.name, names::suggest_or_list(&argument.name, &columns));
         bail!(
-            "no column gives the argument `{name}`{cause}: name one so in a header line, or add `{name}=...`{}",
-            names::suggest_or_list(name, &columns)
+            "no column gives the argument `{name}`{cause}: name one so in a header line, or add `{name}=...`{nearest}"
         );
     }
     ensure!(
@@ -210,17 +202,12 @@ impl Header {
             };
             read().with_context(|| format!("line {number}, column `{}`", self.names[position].trim()))
         };
-        Ok(Line {
-            number: Some(number),
-            values: plan.arguments().zip(&self.positions).map(value).collect::<Result<_>>()?,
-            bytes: record.as_slice().len(),
-        })
+        let values = plan.arguments().zip(&self.positions).map(value).collect::<Result<_>>()?;
+        Ok(Line { number: Some(number), values, bytes: record.as_slice().len() })
     }
 }
 
 fn may_be_thousands(text: &str) -> bool {
-    text.trim()
-        .trim_start_matches('-')
-        .split_once('.')
-        .is_some_and(|(whole, rest)| (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3)
+    let Some((whole, rest)) = text.trim().trim_start_matches('-').split_once('.') else { return false };
+    (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
 }

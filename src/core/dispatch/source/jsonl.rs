@@ -45,12 +45,8 @@ impl Reader<'_> {
             self.matcher.warn_of_misspellings(&self.keys, &self.positions);
             let is_unrelated =
                 !self.keys.is_empty() && !self.positions.is_empty() && self.positions.iter().all(Option::is_none);
-            ensure!(
-                !is_unrelated,
-                "line {number}: none of its keys ({}) names an argument of {}",
-                self.keys.join(", "),
-                self.plan.first().name
-            );
+            let (keys, job) = (&self.keys, &self.plan.first().name);
+            ensure!(!is_unrelated, "line {number}: none of its keys ({}) names an argument of {job}", keys.join(", "));
         }
         let value = |((_, argument), position): ((_, &Argument), &Option<usize>)| {
             let Some((key, value)) = position.map(|position| &fields[position]) else { return Ok(None) };
@@ -63,10 +59,7 @@ impl Reader<'_> {
             }
             .with_context(|| format!("line {number}, column `{key}`"))
         };
-        Ok(Line {
-            number: Some(number),
-            values: self.plan.arguments().zip(&self.positions).map(value).collect::<Result<_>>()?,
-            bytes: bytes.len(),
-        })
+        let values = self.plan.arguments().zip(&self.positions).map(value).collect::<Result<_>>()?;
+        Ok(Line { number: Some(number), values, bytes: bytes.len() })
     }
 }

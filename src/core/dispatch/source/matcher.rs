@@ -43,12 +43,10 @@ impl Matcher {
             let matches =
                 |spelling: &String| (0..names.len()).filter(|index| loosened[*index] == *spelling).collect::<Vec<_>>();
             match wanted.spellings.iter().map(matches).find(|found| !found.is_empty()).as_deref() {
-                Some([first, second, ..]) => bail!(
-                    "both `{}` and `{}` could give the argument `{}`: rename one",
-                    names[*first].as_ref(),
-                    names[*second].as_ref(),
-                    wanted.name
-                ),
+                Some(&[first, second, ..]) => {
+                    let (first, second) = (names[first].as_ref(), names[second].as_ref());
+                    bail!("both `{first}` and `{second}` could give the argument `{}`: rename one", wanted.name)
+                }
                 found => Ok(found.map(|found| found[0])),
             }
         };

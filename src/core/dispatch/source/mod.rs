@@ -56,15 +56,13 @@ impl<'p> Source<'p> {
                 if is_stdin { File::from(std::io::stdin().as_fd().try_clone_to_owned()?) } else { File::open(path)? };
             // All of a pipe is taken in first, so that a slow one does not hold the write lock.
             if file.metadata()?.is_file() {
-                Ok(file)
-            } else {
-                spool(|spool| Ok(std::io::copy(&mut file, spool).map(drop)?))
+                return Ok(file);
             }
+            spool(|spool| Ok(std::io::copy(&mut file, spool).map(drop)?))
         };
         let text = text::Text::new(open().with_context(|| format!("cannot read {name}"))?);
-        let is_json = path
-            .extension()
-            .is_some_and(|ending| ["jsonl", "ndjson", "json"].iter().any(|json| ending.eq_ignore_ascii_case(json)));
+        let ending = path.extension().unwrap_or_default();
+        let is_json = ["jsonl", "ndjson", "json"].iter().any(|json| ending.eq_ignore_ascii_case(json));
         let lines: Box<dyn Iterator<Item = _>> =
             match format.unwrap_or(if is_json { Format::Jsonl } else { Format::Csv }) {
                 Format::Csv => Box::new(csv::lines(plan, text).context(name.clone())?),
@@ -79,10 +77,8 @@ impl<'p> Source<'p> {
         let Some((call, argument)) = plan.arguments().filter(takes_id).find(|(_, argument)| argument.name == name)
         else {
             let candidates = plan.arguments().filter(takes_id).map(|(_, argument)| &argument.name);
-            bail!(
-                "--each needs a model or snapshot argument, and `{name}` is not one{}",
-                names::suggest_or_list(name, candidates)
-            )
+            let nearest = names::suggest_or_list(name, candidates);
+            bail!("--each needs a model or snapshot argument, and `{name}` is not one{nearest}")
         };
         if call.given.iter().any(|(given, _)| given == name) {
             bail!("--each gives `{name}` its values: remove `{name}=...`");
@@ -90,9 +86,8 @@ impl<'p> Source<'p> {
         let model = models.model(argument.model_name().unwrap_or_default(), None)?;
         // The ids wait in a file, since the connection that streams them is needed for the jobs.
         let ids = spool(|spool| {
-            models
-                .each_id(&model, test, |id| Ok(writeln!(spool, "{}", serde_json::to_string(&id)?)?))
-                .with_context(|| format!("cannot select from `{}`", model.table.name))
+            let write = |id| Ok(writeln!(spool, "{}", serde_json::to_string(&id)?)?);
+            models.each_id(&model, test, write).with_context(|| format!("cannot select from `{}`", model.table.name))
         })?;
         let is_given = move |(_, other): (_, &Argument)| other.name == argument.name && other.model_name().is_some();
         let lines = BufReader::new(ids).lines().map(move |id| {
@@ -129,9 +124,8 @@ impl<'p> Source<'p> {
 }
 
 fn spool(fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<File> {
-    let mut spool = BufWriter::new(
-        tempfile::tempfile().context("cannot create a temporary file: set TMPDIR to a writable folder")?,
-    );
+    let file = tempfile::tempfile().context("cannot create a temporary file: set TMPDIR to a writable folder")?;
+    let mut spool = BufWriter::new(file);
     fill(&mut spool)?;
     let mut file = spool.into_inner()?;
     file.rewind()?;

@@ -18,11 +18,8 @@ pub struct Text {
 
 impl Text {
     pub fn new(file: File) -> Self {
-        Self {
-            decoded: DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
-            after_return: false,
-            run: Rc::default(),
-        }
+        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        Self { decoded, after_return: false, run: Rc::default() }
     }
 }
 
@@ -32,9 +29,8 @@ impl Read for Text {
             let count = self.decoded.read(buffer)?;
             self.run.set(self.run.get() + count);
             if self.run.get() > MAX_BYTES + (1 << 20) {
-                return Err(io::Error::other(
-                    "one record is over the limit of 64 MiB: look for a quote that is not closed",
-                ));
+                let cure = "look for a quote that is not closed";
+                return Err(io::Error::other(format!("one record is over the limit of 64 MiB: {cure}")));
             }
             if count == 0 || !self.after_return && memchr::memchr(b'\r', &buffer[..count]).is_none() {
                 return Ok(count);

@@ -55,16 +55,9 @@ impl Inspector<'_> {
                 class = Name::new(&object.class);
                 self.read_command(object, &contents.extras, &mut report)?;
                 // Middleware and the like are left out of the arguments, but can hold tags.
-                roots.push((
-                    vec![Step::Name("command".into())],
-                    Data::Map(
-                        view(&value)?
-                            .into_fields()
-                            .into_iter()
-                            .filter(|(name, _)| command::is_bookkeeping(name))
-                            .collect(),
-                    ),
-                ));
+                let mut fields = view(&value)?.into_fields();
+                fields.retain(|(name, _)| command::is_bookkeeping(name));
+                roots.push((vec![Step::Name("command".into())], Data::Map(fields)));
             }
             report.command = Some(bytes.clone());
         } else if !report.encrypted {
@@ -86,39 +79,23 @@ impl Inspector<'_> {
             (envelope.uuid.clone(), class, contents.batch_id.or(envelope.batch_id.clone()));
         report.delay = envelope.delay;
         report.args = Data::Map(contents.args);
-        let groups = [("data", &envelope.context.data), ("hidden", &envelope.context.hidden)];
-        report.context = match envelope.context.is_empty() {
-            true => Data::Map(Vec::new()),
-            false => Data::Map(
-                groups
-                    .into_iter()
-                    .map(|(name, group)| Ok((name.into(), Data::Map(Context::view(group)?))))
-                    .collect::<Result<_>>()?,
-            ),
-        };
+        report.context = Data::Map(Vec::new());
         if !envelope.context.is_empty() {
-            report.sizes.insert(
-                "(context)".into(),
-                groups
-                    .iter()
-                    .flat_map(|(_, group)| *group)
-                    .map(|(name, value)| name.len() + value.to_plain_text().len())
-                    .sum(),
-            );
+            let Context { data, hidden } = &envelope.context;
+            let group = |name: &str, fields| Context::view(fields).map(|fields| (name.into(), Data::Map(fields)));
+            report.context = Data::Map(vec![group("data", data)?, group("hidden", hidden)?]);
+            let sizes = data.iter().chain(hidden).map(|(name, value)| name.len() + value.to_plain_text().len());
+            report.sizes.insert("(context)".into(), sizes.sum());
         }
         report.sizes.insert("(envelope)".into(), payload.len().saturating_sub(report.sizes.values().sum()));
         self.find_tags(&mut report, &file, &roots);
         if report.bytes > LARGE_PAYLOAD {
-            report.warnings.push(format!(
-                "the payload is {} KiB, which every attempt reads and every retry copies: pass ids, not data",
-                report.bytes >> 10
-            ));
+            let cost = "every attempt reads and every retry copies: pass ids, not data";
+            report.warnings.push(format!("the payload is {} KiB, which {cost}", report.bytes >> 10));
         }
         if !is_bare && report.uuid.is_none() {
-            report.warnings.push(
-                "the payload has no uuid: claimtag runs it, but artisan would drop it without trace if it failed"
-                    .into(),
-            );
+            let risk = "claimtag runs it, but artisan would drop it without trace if it failed";
+            report.warnings.push(format!("the payload has no uuid: {risk}"));
         }
         Ok(report)
     }
@@ -138,11 +115,8 @@ impl Inspector<'_> {
             let read = || Ok::<_, anyhow::Error>((command::read(bytes)?, Contents::of_command(bytes)?));
             let (link, mut contents) = read().with_context(|| format!("link {} of the chain", index + 2))?;
             contents.add_extras(extras.links.get(index).cloned().unwrap_or_default())?;
-            report.chained.push(Link {
-                job: Name::new(&link.class),
-                queue: link.get_str("queue").map(Name::new),
-                args: Data::Map(contents.args),
-            });
+            let (job, queue) = (Name::new(&link.class), link.get_str("queue").map(Name::new));
+            report.chained.push(Link { job, queue, args: Data::Map(contents.args) });
         }
         Ok(())
     }

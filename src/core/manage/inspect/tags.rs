@@ -11,11 +11,8 @@ const HEAVY_QUERIES: usize = 6;
 const MOST_WARNINGS: usize = 50;
 
 fn dotted(path: &[Step]) -> String {
-    path.iter()
-        .skip(usize::from(path.first() == Some(&Step::Name("command".into()))))
-        .map(Step::to_string)
-        .collect::<Vec<_>>()
-        .join(".")
+    let steps = path.strip_prefix(&[Step::Name("command".into())]).unwrap_or(path);
+    steps.iter().map(Step::to_string).collect::<Vec<_>>().join(".")
 }
 
 impl Inspector<'_> {
@@ -52,9 +49,8 @@ impl Inspector<'_> {
             });
         }
         let more = warnings.len().saturating_sub(MOST_WARNINGS);
-        report.warnings.extend(
-            warnings.into_iter().take(MOST_WARNINGS).chain((more > 0).then(|| format!("and {more} more like these"))),
-        );
+        report.warnings.extend(warnings.into_iter().take(MOST_WARNINGS));
+        report.warnings.extend((more > 0).then(|| format!("and {more} more like these")));
     }
 
     fn try_tag(
@@ -87,20 +83,11 @@ impl Inspector<'_> {
         let is_whole = rows.is_ok();
         // A relation that cannot be read need not hide whether the row is there.
         let bare = Tag { relations: Vec::new(), ..tag.clone() };
-        let Ok(rows) = rows
-            .inspect_err(|error| warn(format!("it cannot be redeemed: {error:#}")))
-            .or_else(|_| redeem(&bare, None).0)
-        else {
-            return report;
-        };
+        let rows = rows.inspect_err(|error| warn(format!("it cannot be redeemed: {error:#}")));
+        let Ok(rows) = rows.or_else(|_| redeem(&bare, None).0) else { return report };
         let keys_where = |test: fn(&Option<Record>) -> bool| {
-            tag.ids
-                .as_slice()
-                .iter()
-                .zip(&rows)
-                .filter(|(_, row)| test(row))
-                .map(|(key, _)| key.clone())
-                .collect::<Vec<Key>>()
+            let pairs = tag.ids.as_slice().iter().zip(&rows);
+            pairs.filter(|(_, row)| test(row)).map(|(key, _)| key.clone()).collect::<Vec<Key>>()
         };
         let (missing, trashed) =
             (keys_where(Option::is_none), keys_where(|row| row.as_ref().is_some_and(|row| row.is_trashed)));
@@ -120,10 +107,8 @@ impl Inspector<'_> {
             warn(format!("{} is missing; {fate}", Tag::describe(tag.model_name(), &missing)));
         }
         if !trashed.is_empty() {
-            warn(format!(
-                "{} is trashed, and is handed over all the same unless `trashed = \"missing\"`",
-                Tag::describe(tag.model_name(), &trashed)
-            ));
+            let rows = Tag::describe(tag.model_name(), &trashed);
+            warn(format!("{rows} is trashed, and is handed over all the same unless `trashed = \"missing\"`"));
         }
         let mut values: Vec<_> = in_order(rows).into_iter().flatten().map(Record::into_data).collect();
         let related: usize = values.iter().map(related_rows).sum();
@@ -134,14 +119,10 @@ impl Inspector<'_> {
             ));
         }
         report.queries = queries;
-        report.value = report.value.map(|_| {
-            if !is_whole {
-                Data::Null
-            } else if is_collection {
-                Data::List(values)
-            } else {
-                values.pop().unwrap_or_default()
-            }
+        report.value = report.value.map(|_| match is_collection {
+            _ if !is_whole => Data::Null,
+            true => Data::List(values),
+            false => values.pop().unwrap_or_default(),
         });
         report
     }

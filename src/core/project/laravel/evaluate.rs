@@ -163,9 +163,8 @@ impl<'a> Reader<'a> {
         while !self.take(closer) {
             let (start, first) = (self.rest, self.element());
             if self.take("=>") {
-                let key = to_text(&first)
-                    .or_else(|| pdo_constant(&start[..start.len() - self.rest.len()]))
-                    .unwrap_or_default();
+                let code = &start[..start.len() - self.rest.len()];
+                let key = to_text(&first).or_else(|| pdo_constant(code)).unwrap_or_default();
                 let is_wanted = only.is_none_or(|keys| keys.contains(&key.as_str()));
                 entries.insert(key, if is_wanted { self.element() } else { self.skip_element() });
             } else {
@@ -274,9 +273,6 @@ fn unquote(token: &str) -> Option<String> {
         return inner.strip_suffix('"').filter(|inner| !inner.contains(['$', '\\'])).map(str::to_owned);
     }
     let inner = token[1..].strip_suffix('\'')?;
-    if !inner.contains('\\') {
-        return Some(inner.to_owned());
-    }
     Some(inner.split(r"\\").map(|part| part.replace(r"\'", "'")).collect::<Vec<_>>().join(r"\"))
 }
 

@@ -51,10 +51,8 @@ impl Servers<'_> {
         connection.add_security_options(&mut query);
         let port = connection.get("port", "DB_PORT", None);
         let port = port.as_deref().unwrap_or(if scheme == "mysql" { "3306" } else { "5432" });
-        let login = login(
-            connection.get("username", "DB_USERNAME", Some(user)),
-            connection.get("password", "DB_PASSWORD", None),
-        );
+        let username = connection.get("username", "DB_USERNAME", Some(user));
+        let login = login(username, connection.get("password", "DB_PASSWORD", None));
         let database = encode(&connection.get("database", "DB_DATABASE", Some(database)).unwrap_or_default());
         let found = location(&format!("{scheme}://{login}{}:{port}/{database}", url_host(&host)), &query);
         found.map(|found| section.env.carried_by(found)).ok_or_else(|| {

@@ -120,6 +120,7 @@ impl Laravel {
             found => found?,
         };
         let (cache, cache_prefix) = reader.cache()?;
+        let database = reader.servers.config.section("connections").section(&reader.database_name);
         let maintenance = app.section("maintenance");
         let is_maintenance_cached = maintenance.text("driver", since_11("APP_MAINTENANCE_DRIVER"), "file") == "cache";
 
@@ -134,12 +135,7 @@ impl Laravel {
                 store.unwrap_or_else(|| reader.cache_name())
             }),
             table_prefix: reader.servers.table_prefix(&reader.database_name),
-            transaction_mode: reader
-                .servers
-                .config
-                .section("connections")
-                .section(&reader.database_name)
-                .get("transaction_mode"),
+            transaction_mode: database.get("transaction_mode"),
             queue_database,
             queue_table,
             database_queue: jobs.text("queue", since_11("DB_QUEUE"), "default"),

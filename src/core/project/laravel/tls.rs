@@ -50,10 +50,8 @@ pub fn mysql(root: &Path, connection: Section) -> Options {
     let files =
         [("ssl-ca", ca), ("ssl-cert", certificate.and_then(Value::as_str)), ("ssl-key", key.and_then(Value::as_str))];
     let files = files.into_iter().filter_map(|(option, name)| Some(file(root, option, name?)));
-    [("ssl-mode".into(), if verifies { "VERIFY_IDENTITY" } else { "REQUIRED" }.into())]
-        .into_iter()
-        .chain(files)
-        .collect()
+    let mode = if verifies { "VERIFY_IDENTITY" } else { "REQUIRED" };
+    [("ssl-mode".into(), mode.into())].into_iter().chain(files).collect()
 }
 
 /// Reads the options of PHP's TLS streams, wherever phpredis or Predis takes them. `in_url` reads the URL's own.
@@ -75,11 +73,8 @@ pub fn redis(root: &Path, servers: Section, name: &str, in_url: impl Fn(&str) ->
     let checks_nothing = flag("verify_peer") == Some(false) || flag("allow_self_signed") == Some(true) && ca.is_none();
     let skips_name = flag("verify_peer_name") == Some(false);
     let mode = if checks_nothing { Some("require") } else { skips_name.then_some("verify-ca") };
-    let files = [
-        ("sslrootcert", ca.filter(|_| !checks_nothing)),
-        ("sslcert", text("local_cert")),
-        ("sslkey", text("local_pk")),
-    ];
+    let ca = ca.filter(|_| !checks_nothing);
+    let files = [("sslrootcert", ca), ("sslcert", text("local_cert")), ("sslkey", text("local_pk"))];
     let mut options = Vec::from_iter(files.into_iter().filter_map(|(option, name)| Some(file(root, option, &name?))));
     options.extend(mode.map(|mode| ("sslmode".into(), mode.into())));
     // We cannot check it, and so have it refused.
