@@ -146,7 +146,7 @@ impl Failed {
         let mut count = 0;
         if self.group {
             let most = self.limit.map_or(usize::MAX, |limit| limit as usize);
-            for group in manage::group_failed(project, &store, &filter)?.iter().take(most) {
+            for group in manage::group_failed(project, &store, &filter, usize::MAX)?.0.iter().take(most) {
                 count += 1;
                 if out.json {
                     out.json_item(group)?;

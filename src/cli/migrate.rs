@@ -1,7 +1,7 @@
 //! `migrate`.
 
 use super::{Console, Exit};
-use crate::core::broker::SqlBroker;
+use crate::core::broker::missing_indexes;
 use crate::core::db::{Access, Dialect};
 use crate::core::project::Project;
 use crate::core::store::{Home, Store};
@@ -26,7 +26,7 @@ impl Migrate {
             let store = Store::open(project, Some(name), Access::Create)?;
             out.note_change();
             if let Home::Table(table) = &store.home {
-                for (name, statement) in SqlBroker::missing_indexes(table)? {
+                for (name, statement) in missing_indexes(table)? {
                     table.db.execute(&statement, &[])?;
                     indexes.push(name);
                 }

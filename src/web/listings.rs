@@ -64,7 +64,7 @@ pub fn failed(project: &Project, store: &Store, query: &Query) -> Result<Value> 
 
 pub fn causes(project: &Project, store: &Store, query: &Query) -> Result<Value> {
     let (mut page, most) = (Page::new(query)?, query.get("all").map_or(GROUPED, |_| usize::MAX));
-    let (groups, has_older) = manage::group_newest_failed(project, store, &query.filter(), most)?;
+    let (groups, has_older) = manage::group_failed(project, store, &query.filter(), most)?;
     for group in groups.iter().take(page.limit + 1) {
         let mut item = json!(group);
         (item["from"], item["to"]) = (group.ids.0.into(), group.ids.1.into());

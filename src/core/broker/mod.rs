@@ -8,4 +8,4 @@ mod sql;
 pub use interface::*;
 pub use memory::MemoryBroker;
 pub use redis::{RedisBroker, stamp};
-pub use sql::SqlBroker;
+pub use sql::{SqlBroker, missing_indexes};

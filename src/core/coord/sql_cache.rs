@@ -90,7 +90,13 @@ impl Cache for SqlCache {
     }
 
     fn put(&self, key: &str, value: Flag, lifetime: Seconds) -> Result<()> {
-        let (db, sql) = (&self.values.db, self.values.upsert(&["key", "value", "expiration"], 1));
+        let (Table { db, quoted, .. }, column) = (&self.values, &self.key);
+        let conflict = match db.dialect() {
+            Dialect::Mysql => "on duplicate key update".into(),
+            _ => format!("on conflict ({column}) do update set"),
+        };
+        let insert = format!("insert into {quoted} ({column}, value, expiration) values (?1, ?2, ?3)");
+        let sql = format!("{insert} {conflict} value = ?2, expiration = ?3");
         let (stored, _) = self.place(&self.values, "''", key)?;
         db.send(&sql, &[(&stored).into(), (&value.to_php()).into(), (db.now() + lifetime).into()])
     }

@@ -32,12 +32,10 @@ impl Location {
     }
 
     fn parse_url(scheme: &str, text: &str, base: &Path) -> Result<Self> {
-        const SCHEMES: [&str; 9] =
-            ["postgres", "postgresql", "pgsql", "mysql", "mariadb", "redis", "rediss", "redis+unix", "valkey"];
-        ensure!(
-            SCHEMES.contains(&scheme),
-            "unknown kind of database URL: use a file path, postgres://, mysql://, mariadb://, redis:// or rediss://"
-        );
+        let is_known =
+            Dialect::of_scheme(scheme).is_some() || matches!(scheme, "redis" | "rediss" | "redis+unix" | "valkey");
+        let kinds = "a file path, postgres://, mysql://, mariadb://, redis:// or rediss://";
+        ensure!(is_known, "unknown kind of database URL: use {kinds}");
         let cure = "percent-encode any of / ? # @ in the password";
         // libpq allows a user with no host, for a socket; the URL standard does not.
         let url = Url::parse(text).or_else(|_| Url::parse(&text.replacen("@/", "@localhost/", 1)));

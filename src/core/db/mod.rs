@@ -25,7 +25,7 @@ pub use errors::{Interrupted, Transient, Unanswered, is_transient};
 pub use handle::Db;
 pub use location::Location;
 pub use options::{is_security_option, libpq_variables};
-pub use placeholders::{Placeholder, replace_placeholders, tokens};
+pub use placeholders::{Placeholder, escaped_string_length, replace_placeholders, tokens};
 pub use schema::{Column, ColumnKind, ForeignKey, Table};
 pub use server::{Target, Transport};
 pub use sqlite::{LastingEffect, Replaced, is_complete_statement, is_disk_full, lasting_effect};

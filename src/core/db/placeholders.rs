@@ -84,7 +84,8 @@ fn nested_comment_length(sql: &[u8]) -> usize {
     at
 }
 
-fn escaped_string_length(sql: &[u8]) -> usize {
+/// That of the string at the start, with its quotes, in which a backslash escapes anything.
+pub fn escaped_string_length(sql: &[u8]) -> usize {
     let mut at = 1;
     while at < sql.len() && sql[at] != sql[0] {
         at += if sql[at] == b'\\' { 2 } else { 1 };

@@ -5,7 +5,7 @@ use super::{Call, Plan};
 use crate::core::model::{Identity, Model, Models, Record, Rows, fingerprint};
 use crate::core::payload::{Data, Ids, Key, Name, Tag, Witness};
 use crate::core::project::{Argument, ArgumentKind, ScalarType, Shape, Trashed, names};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use indexmap::IndexMap;
 use std::rc::Rc;
 
@@ -195,11 +195,9 @@ impl Lookup {
                 bail!("there is no {} `{key}` in the table `{}`: check the id", model.name, model.table.name)
             };
             let refuses_trashed = declared.is_some_and(|declared| declared.trashed == Trashed::Missing);
-            ensure!(
-                !(row.is_trashed && refuses_trashed),
-                "{} `{key}` is trashed, which this argument counts as missing: restore it first",
-                model.name
-            );
+            if row.is_trashed && refuses_trashed {
+                bail!("{} `{key}` is trashed, which this argument counts as missing: restore it first", model.name);
+            }
             // The tag holds the key as the table does: a number for a number, text for text.
             if let [column] = &model.key[..] {
                 *key = model.require_usable_key(column, row.get(column))?;

@@ -2,7 +2,7 @@
 
 use super::findings::{Findings, Level};
 use super::rights;
-use crate::core::broker::SqlBroker;
+use crate::core::broker::missing_indexes;
 use crate::core::clock;
 use crate::core::db::{Access, Dialect, Location};
 use crate::core::project::laravel::CacheStore;
@@ -98,7 +98,7 @@ fn check_table(project: &Project, store: &Store, jobs: &Table, findings: &mut Fi
         let cure = format!("run `create index {by_queue} on {table} (queue)`");
         findings.add(Level::Warning, "missing-index", message, cure);
     }
-    let missing: Vec<_> = SqlBroker::missing_indexes(jobs)?.into_iter().map(|(name, _)| name).collect();
+    let missing: Vec<_> = missing_indexes(jobs)?.into_iter().map(|(name, _)| name).collect();
     if !missing.is_empty() {
         let message = format!("`{table}` lacks {}, so a claim reads past delayed jobs", missing.join(" and "));
         findings.add(Level::Warning, "missing-index", message, "run `claimtag migrate`");

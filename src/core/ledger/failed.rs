@@ -81,7 +81,9 @@ impl FailedJobs {
     /// The same a page at a time.
     pub fn each_page(&self, search: &FailedSearch, mut each: impl FnMut(Vec<FailedJob>) -> Result<bool>) -> Result<()> {
         self.with_tests(search, |tests, params| {
-            let mut walk = self.walk(search, tests);
+            let (texts, table) = (if search.omits_texts { "'', ''" } else { "payload, exception" }, &self.table.quoted);
+            let select = format!("select id, uuid, connection, queue, {texts}, failed_at from {table} where {tests}");
+            let mut walk = Walk::new(select, !search.oldest_first);
             while let Some(page) = self.table.db.in_app_zone(|| walk.next(&self.table, params, read))?
                 && each(page)?
             {}
@@ -89,17 +91,10 @@ impl FailedJobs {
         })
     }
 
-    fn walk(&self, search: &FailedSearch, tests: &str) -> Walk {
-        let (texts, table) = (if search.omits_texts { "'', ''" } else { "payload, exception" }, &self.table.quoted);
-        let select = format!("select id, uuid, connection, queue, {texts}, failed_at from {table} where {tests}");
-        Walk::new(select, !search.oldest_first)
-    }
-
     pub fn find(&self, uuid: &str) -> Result<Option<FailedJob>> {
         let mut found = None;
-        self.each(&FailedSearch { uuid: Some(uuid), ..FailedSearch::default() }, |job| {
-            Ok(found.replace(job).is_some())
-        })?;
+        let search = FailedSearch { uuid: Some(uuid), ..FailedSearch::default() };
+        self.each(&search, |job| Ok(found.replace(job).is_some()))?;
         Ok(found)
     }
 

@@ -167,18 +167,8 @@ pub struct Group {
     pub ids: (i64, i64),
 }
 
-/// The largest first.
-pub fn group_failed(project: &Project, store: &Store, filter: &Filter) -> Result<Vec<Group>> {
-    Ok(group_newest_failed(project, store, filter, usize::MAX)?.0)
-}
-
-/// Groups at most so many matches. Also returns whether there are older ones.
-pub fn group_newest_failed(
-    project: &Project,
-    store: &Store,
-    filter: &Filter,
-    most: usize,
-) -> Result<(Vec<Group>, bool)> {
+/// Groups at most so many matches, the largest group first. Also returns whether there are older ones.
+pub fn group_failed(project: &Project, store: &Store, filter: &Filter, most: usize) -> Result<(Vec<Group>, bool)> {
     let (mut groups, mut met) = (IndexMap::<(String, String), Group>::new(), 0);
     each_failed(project, store, filter, &FailedSearch::default(), |job| {
         met += 1;

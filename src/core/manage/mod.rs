@@ -12,8 +12,7 @@ mod waiting;
 
 pub use batches::{BatchView, cancel_batch, each_batch_failure, find_batch, prune_batches, retry_batch};
 pub use failed::{
-    Group, Retried, count_failed, each_failed, failed_name, forget_failed, group_failed, group_newest_failed,
-    retry_failed, summary,
+    Group, Retried, count_failed, each_failed, failed_name, forget_failed, group_failed, retry_failed, summary,
 };
 pub use filter::Filter;
 pub use flags::{restart, set_paused};

@@ -47,17 +47,13 @@ impl Models {
         self.model(class, own.or(Some(&parent.database)))
     }
 
-    pub(super) fn database_of<'n>(&'n self, class: &str, database: Option<&'n str>) -> Option<&'n str> {
-        database.or_else(|| schema::settings(class, &self.project.config)?.1.database.as_deref())
-    }
-
     pub(super) fn schema_of(&self, class: &str, database: Option<&str>) -> Result<Rc<Schema>> {
-        let name = self.database_of(class, database);
+        let name = database.or_else(|| schema::settings(class, &self.project.config)?.1.database.as_deref());
         if let Some((_, schema)) = self.schemas.borrow().iter().find(|(known, _)| known.as_deref() == name) {
             return Ok(schema.clone());
         }
         let database = self.project.database(name)?;
-        let known = self.schemas.borrow().iter().find(|(_, schema)| schema.name() == database.name).cloned();
+        let known = self.schemas.borrow().iter().find(|(_, schema)| schema.database.name == database.name).cloned();
         let schema = match known {
             Some((_, schema)) => schema,
             None => Rc::new(Schema::new(self.project.open(&database.location, self.access)?, database)),

@@ -28,7 +28,7 @@ pub struct Model {
 
 pub(super) struct Schema {
     pub db: Db,
-    database: Database,
+    pub database: Database,
     checked_in: Cell<u64>,
     version: Cell<Option<i64>>,
     tables: RefCell<HashMap<String, Option<Rc<Table>>>>,
@@ -50,10 +50,6 @@ impl Schema {
     pub fn new(db: Db, database: Database) -> Self {
         let (tables, models) = Default::default();
         Self { db, database, checked_in: Cell::new(0), version: Cell::new(None), tables, models }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.database.name
     }
 
     pub fn check(&self, round: u64) -> Result<()> {
@@ -143,17 +139,19 @@ impl Schema {
         }
         let expected = settings.table.clone().unwrap_or_else(|| plural(&singular));
         let tables = self.db.table_names()?;
-        bail!(
-            "the model {model} has no table `{expected}` in {}: name its table in {CONFIG_FILE} with the lines `{}` and `table = \"...\"`{}",
-            self.database.location,
-            section(model),
-            suggest(&expected, tables.iter().map(|table| self.without_prefix(table)))
-        )
+        let nearest = suggest(&expected, tables.iter().map(|table| self.without_prefix(table)));
+        let (location, lines) = (&self.database.location, lines(model, "table", "..."));
+        bail!("the model {model} has no table `{expected}` in {location}: name its table {lines}{nearest}")
     }
 }
 
 pub(super) fn section(model: &str) -> String {
     if model.contains('\\') { format!("[models.'{model}']") } else { format!("[models.{model}]") }
+}
+
+/// Tells where to write one of a model's settings.
+fn lines(model: &str, key: &str, value: &str) -> String {
+    format!("in {CONFIG_FILE} with the lines `{}` and `{key} = \"{value}\"`", section(model))
 }
 
 pub(super) fn require_column<'n>(table: &Table, column: &'n str) -> Result<&'n str> {
@@ -169,10 +167,10 @@ fn key_of(model: &str, table: &Table, settings: &ModelConfig) -> Result<Vec<Stri
     }
     Ok(match (&table.primary_key[..], table.has("id")) {
         _ if !settings.key.is_empty() => settings.key.clone(),
-        ([primary], true) if primary != "id" => bail!(
-            "the key of {model} could be `id` or the primary key `{primary}`: say which in {CONFIG_FILE} with the lines `{}` and `key = \"{primary}\"`",
-            section(model)
-        ),
+        ([primary], true) if primary != "id" => {
+            let lines = lines(model, "key", primary);
+            bail!("the key of {model} could be `id` or the primary key `{primary}`: say which {lines}")
+        }
         (_, true) => vec!["id".into()],
         (primary, false) => primary.to_vec(),
     })
@@ -189,11 +187,9 @@ impl Model {
     pub fn single_key(&self) -> Result<&str> {
         match &self.key[..] {
             [key] => Ok(key),
-            _ => bail!(
-                "the table `{}` has no single key: name one in {CONFIG_FILE} with the lines `{}` and `key = \"...\"`",
-                self.table.name,
-                section(&self.name)
-            ),
+            _ => {
+                bail!("the table `{}` has no single key: name one {}", self.table.name, lines(&self.name, "key", "..."))
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use super::shape::With;
 use super::toml_file::ShortOrLong;
 use crate::core::payload::php::Visibility;
 use crate::core::payload::{Data, Name};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use std::sync::Arc;
 
@@ -207,17 +207,13 @@ impl ScalarType {
             }
         };
         let is_number = matches!(self, Self::Int | Self::Float);
-        match value {
-            Some(value) => Ok(value),
-            None if is_number && trimmed.contains(',') => {
-                bail!(
-                    "`{}` is ambiguous, as a comma can mark thousands or decimals: write {} without commas",
-                    excerpt(text),
-                    self.wanted()
-                )
+        value.ok_or_else(|| {
+            let (text, wanted, doubt) = (excerpt(text), self.wanted(), "a comma can mark thousands or decimals");
+            match is_number && trimmed.contains(',') {
+                true => anyhow!("`{text}` is ambiguous, as {doubt}: write {wanted} without commas"),
+                false => anyhow!("`{text}` is not {wanted}"),
             }
-            None => bail!("`{}` is not {}", excerpt(text), self.wanted()),
-        }
+        })
     }
 
     /// A value from JSON or TOML, which has a type of its own.

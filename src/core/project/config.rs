@@ -147,17 +147,16 @@ impl RelationConfig {
     fn kinds(&self) -> impl Iterator<Item = (RelationKind, &str)> {
         use RelationKind::*;
         let morph_to = self.morph_to.as_ref().map(|stem| stem.as_str().unwrap_or_default());
-        [
+        let models = [
             (HasOne, &self.has_one),
             (HasMany, &self.has_many),
             (BelongsTo, &self.belongs_to),
             (BelongsToMany, &self.belongs_to_many),
             (MorphOne, &self.morph_one),
             (MorphMany, &self.morph_many),
-        ]
-        .into_iter()
-        .filter_map(|(kind, model)| Some((kind, model.as_deref()?)))
-        .chain(morph_to.map(|stem| (MorphTo, stem)))
+        ];
+        let given = models.into_iter().filter_map(|(kind, model)| Some((kind, model.as_deref()?)));
+        given.chain(morph_to.map(|stem| (MorphTo, stem)))
     }
 
     /// The kind, and the related model; for `morph_to`, the stem of its columns if one is given.

@@ -194,6 +194,8 @@ impl JobFile {
     fn check_settings(&self) -> Result<(), (&'static str, &'static str)> {
         let is_served = matches!(self.handler, Some(Handler::Serve(_)));
         let has_no_exit_code = is_served || matches!(self.handler, Some(Handler::Sql(_)));
+        let releases_in_vain = has_no_exit_code && !self.release_on.is_empty();
+        let fails_in_vain = has_no_exit_code && !self.fail_on.is_empty();
         let has_one_try = self.tries.unwrap_or(1) == 1 && self.retry_for.is_none();
         let is_in_both = self.fail_on.iter().any(|code| self.release_on.contains(code));
         let has_bad_queue = self.queue.as_deref().is_some_and(|queue| !is_queue_name(queue));
@@ -212,16 +214,8 @@ impl JobFile {
             (self.release_on.contains(&0), "release_on", "exit code 0 always means success: remove it"),
             (self.fail_on.contains(&0), "fail_on", "exit code 0 always means success: remove it"),
             (is_in_both, "fail_on", "an exit code is in both `fail_on` and `release_on`: keep it in one"),
-            (
-                has_no_exit_code && !self.release_on.is_empty(),
-                "release_on",
-                "only a `run` handler has an exit code per job: remove `release_on`",
-            ),
-            (
-                has_no_exit_code && !self.fail_on.is_empty(),
-                "fail_on",
-                "only a `run` handler has an exit code per job: remove `fail_on`",
-            ),
+            (releases_in_vain, "release_on", "only a `run` handler has an exit code per job: remove `release_on`"),
+            (fails_in_vain, "fail_on", "only a `run` handler has an exit code per job: remove `fail_on`"),
             (self.unique.is_none() && self.unique_for.is_some(), "unique_for", "`unique_for` needs `unique`"),
             (self.unique.is_none() && self.unique_until_processing, "unique_until", "`unique_until` needs `unique`"),
             (has_bad_queue, "queue", "a queue's name has 1 to 255 characters, no comma, and is not `*`"),

@@ -48,21 +48,6 @@ impl Table {
         }
         self.db.execute(&format!("delete from {} where {}", self.quoted, self.db.dialect().is_in(key, 1)), &[list])
     }
-
-    /// Inserts these columns, or where the first is taken, overwrites those from `kept` on.
-    pub fn upsert(&self, columns: &[&str], kept: usize) -> String {
-        let dialect = self.db.dialect();
-        let names: Vec<_> = columns.iter().map(|column| dialect.quote(column)).collect();
-        let values: Vec<_> = (1..=names.len()).map(|number| format!("?{number}")).collect();
-        let changes: Vec<_> =
-            names.iter().zip(&values).skip(kept).map(|(name, value)| format!("{name} = {value}")).collect();
-        let conflict = match dialect {
-            Dialect::Mysql => "on duplicate key update".into(),
-            _ => format!("on conflict ({}) do update set", names[0]),
-        };
-        let [names, values, changes] = [names, values, changes].map(|list| list.join(", "));
-        format!("insert into {} ({names}) values ({values}) {conflict} {changes}", self.quoted)
-    }
 }
 
 /// Joins the tests whose parameters are not null.

@@ -48,7 +48,7 @@ impl<'c> Cursor<'c> {
     }
 
     fn set_aside(&mut self, name: &str) -> Result<()> {
-        while let moved @ 1.. = self.walk.client.run(&scripts::SET_ASIDE, &Args::of((name, self.walk.passed())))? {
+        while let moved @ 1.. = self.walk.client.run(&scripts::SET_ASIDE, &Args::of((name, self.walk.passed)))? {
             self.walk.step_back(moved);
         }
         Ok(())
@@ -66,7 +66,7 @@ impl<'c> Cursor<'c> {
 
     /// Also what a command that was killed left aside.
     fn hand_back(&self) -> Result<()> {
-        for name in self.walk.queues().iter().filter(|_| self.may_hide) {
+        for name in self.walk.queues.iter().filter(|_| self.may_hide) {
             while self.walk.client.run(&scripts::HAND_BACK, &Args::of(name.as_str()))? {}
         }
         Ok(())
@@ -93,7 +93,7 @@ impl Pages for Cursor<'_> {
         self.walk.step_back(count);
         // Workers move jobs to keys that have been walked, and forward past a place that is only a number.
         self.is_in_doubt |= has_lost_any || self.next.is_some();
-        let is_worth_it = self.may_hide && self.walk.passed() >= FAR && self.ended >= WORTH_A_MOVE;
+        let is_worth_it = self.may_hide && self.walk.passed >= FAR && self.ended >= WORTH_A_MOVE;
         self.walk.list_at_hand().filter(|_| is_worth_it).cloned().map_or(Ok(()), |name| self.set_aside(&name))
     }
 }

@@ -45,13 +45,13 @@ pub struct Walk<'w> {
     pub client: &'w Client,
     retry_after: Seconds,
     search: Search<'w>,
-    queues: Vec<Name>,
+    pub queues: Vec<Name>,
     /// How many of them have been begun, the last of those, and what is left of its keys, last first.
     begun: usize,
     name: Name,
     keys: Vec<(Place, String)>,
     /// How many jobs of the key at hand have been passed, and the last of them if it is likely to be there still.
-    passed: usize,
+    pub passed: usize,
     last_seen: Option<Bytes>,
     /// The count of `lua/moves.lua` when it began.
     moves: Option<u64>,
@@ -65,19 +65,11 @@ impl<'w> Walk<'w> {
         Ok(Self { client, retry_after, search, queues, begun: 0, name, keys, passed: 0, last_seen: None, moves })
     }
 
-    pub fn queues(&self) -> &[Name] {
-        &self.queues
-    }
-
     /// Only once it has come to its end. Returns whether any command moved jobs to or from a gate meanwhile.
     pub fn start_over(&mut self) -> Result<bool> {
         let moves = self.client.run(&scripts::MOVES, &Args::default())?;
         self.begun = 0;
         Ok(std::mem::replace(&mut self.moves, moves) != moves)
-    }
-
-    pub fn passed(&self) -> usize {
-        self.passed
     }
 
     /// Some jobs that it has passed are gone.

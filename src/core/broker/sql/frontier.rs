@@ -43,17 +43,12 @@ struct Parked {
     wake_at: i64,
 }
 
+#[derive(Default)]
 pub struct Frontier {
     next: i64,
     parked: HashMap<Reason, Parked>,
     /// No later than any `wake_at`.
     earliest: i64,
-}
-
-impl Default for Frontier {
-    fn default() -> Self {
-        Self { next: 0, parked: HashMap::default(), earliest: i64::MAX }
-    }
 }
 
 impl Frontier {

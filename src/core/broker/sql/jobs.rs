@@ -172,6 +172,7 @@ pub fn lease((id, attempts): (i64, u32)) -> Name {
     format_compact!("{id}.{attempts}")
 }
 
+/// The name and the statement of each index that keeps claims quick behind many delayed jobs, and is missing.
 /// Only delayed jobs enter the second index, so it costs the others nothing.
 pub fn missing_indexes(table: &Table) -> Result<Vec<(String, String)>> {
     let indexes: &[_] = match table.db.dialect() {

@@ -15,6 +15,7 @@ use crate::core::rules::{Job, NewJob};
 use crate::core::tables::{Table, Walk, all_given};
 use anyhow::{Result, ensure};
 use jobs::Jobs;
+pub use jobs::missing_indexes;
 use roster::{Holdings, SqlRoster};
 use scan::Scanner;
 use std::{cell::RefCell, rc::Rc, time::Duration};
@@ -48,11 +49,6 @@ impl SqlBroker {
 
     pub fn roster(&self) -> Rc<dyn Roster> {
         Rc::new(self.roster.clone())
-    }
-
-    /// The name and the statement of each index that keeps claims quick behind many delayed jobs, and is missing.
-    pub fn missing_indexes(table: &Table) -> Result<Vec<(String, String)>> {
-        jobs::missing_indexes(table)
     }
 
     fn change(&self, holder: Holder, changes: &[Change], known: Option<Holdings>) -> Result<Vec<bool>> {

@@ -12,6 +12,7 @@ mod session;
 pub use session::Mysql;
 
 use super::server::link::Stopper;
+use super::server::rows::every;
 use super::server::{Batch, Catalog, Failure, Link, Rows, Status, Target, Transport};
 use super::{Access, Dialect, Interrupted, Param, Row};
 use anyhow::{Result, ensure};
@@ -100,12 +101,8 @@ impl Mysql {
     }
 
     /// Runs a statement that a working connection cannot refuse.
-    fn ask(&mut self, sql: &str, mut read: impl FnMut(&dyn Row)) -> io::Result<()> {
-        let mut each = |row: &dyn Row| {
-            read(row);
-            Ok(true)
-        };
-        let outcome = self.exchange(sql, 0, &mut Rows::to(&mut each))?;
+    fn ask(&mut self, sql: &str, read: impl FnMut(&dyn Row)) -> io::Result<()> {
+        let outcome = self.exchange(sql, 0, &mut Rows::to(&mut every(read)))?;
         outcome.map(drop).map_err(|(_, error)| io::Error::other(error.message))
     }
 }

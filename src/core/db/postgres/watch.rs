@@ -62,8 +62,7 @@ fn listen<L: Link>(target: &Target) -> Result<L> {
 /// Returns when the connection or the bell is gone.
 fn relay(mut listener: impl Link, bell: &Weak<Bell>) {
     while bell.strong_count() > 0 {
-        let deadline = Instant::now() + PAUSE;
-        listener.transport().deadline = Some(deadline);
+        listener.transport().deadline = Some(Instant::now() + PAUSE);
         match messages::next(listener.transport()) {
             Ok((b'A', _)) => ring(bell),
             Ok(_) => {}

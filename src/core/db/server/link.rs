@@ -1,6 +1,6 @@
 //! What an engine's protocol must provide: one logged-in connection, which never reconnects.
 
-use super::{Catalog, Rows, Target, Transport};
+use super::{Catalog, Rows, Target, Transport, rows::every};
 use crate::core::db::{Access, Dialect, Param, Row, Transient, Watch};
 use anyhow::Result;
 use std::io;
@@ -58,12 +58,8 @@ pub trait Link: Sized {
         self.run(Batch::of(last), rows)
     }
 
-    fn each_row(&mut self, sql: &str, mut read: impl FnMut(&dyn Row)) -> Result<(), Failure> {
-        let mut each = |row: &dyn Row| {
-            read(row);
-            Ok(true)
-        };
-        self.run_alone(sql, &mut Rows::to(&mut each)).map(drop)
+    fn each_row(&mut self, sql: &str, read: impl FnMut(&dyn Row)) -> Result<(), Failure> {
+        self.run_alone(sql, &mut Rows::to(&mut every(read))).map(drop)
     }
 
     fn number(&mut self, sql: &str) -> Result<i64, Failure> {

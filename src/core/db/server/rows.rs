@@ -64,6 +64,14 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// A caller that wants all the rows, and cannot fail.
+pub fn every(mut read: impl FnMut(&dyn Row)) -> impl FnMut(&dyn Row) -> Result<bool> {
+    move |row| {
+        read(row);
+        Ok(true)
+    }
+}
+
 struct TextRow<'a> {
     fields: &'a [Field],
     spans: &'a [Option<Range<usize>>],

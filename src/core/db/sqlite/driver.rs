@@ -223,7 +223,7 @@ impl Drop for Sqlite {
 fn bound<'c>(connection: &'c Connection, sql: &str, params: &[Param]) -> rusqlite::Result<CachedStatement<'c>> {
     let mut statement = connection.prepare_cached(sql)?;
     for (index, param) in params.iter().enumerate().take(statement.parameter_count()) {
-        let list;
+        let mut list = None;
         let value = match *param {
             Param::Null => ValueRef::Null,
             Param::Bool(flag) => ValueRef::Integer(flag.into()),
@@ -232,14 +232,8 @@ fn bound<'c>(connection: &'c Connection, sql: &str, params: &[Param]) -> rusqlit
             Param::Text(text) => ValueRef::Text(text.as_bytes()),
             Param::RawText(bytes) => ValueRef::Text(bytes),
             Param::Blob(bytes) => ValueRef::Blob(bytes),
-            Param::Ints(numbers) => {
-                list = serde_json::to_vec(numbers).expect("numbers are JSON");
-                ValueRef::Text(&list)
-            }
-            Param::Texts(texts) => {
-                list = serde_json::to_vec(texts).expect("texts are JSON");
-                ValueRef::Text(&list)
-            }
+            Param::Ints(numbers) => ValueRef::Text(list.insert(serde_json::to_vec(numbers).expect("numbers are JSON"))),
+            Param::Texts(texts) => ValueRef::Text(list.insert(serde_json::to_vec(texts).expect("texts are JSON"))),
         };
         statement.raw_bind_parameter(index + 1, value)?;
     }

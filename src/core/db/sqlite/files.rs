@@ -2,6 +2,7 @@
 
 use rusqlite::{Connection, FileControl};
 use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -37,12 +38,9 @@ impl Files {
     pub fn of(path: &Path) -> Self {
         // SQLite keeps its other files beside the target of a link.
         let database = path.is_symlink().then(|| path.canonicalize().ok()).flatten().unwrap_or_else(|| path.into());
-        let beside = |suffix: &str| match database.clone().into_os_string() {
+        let beside = |suffix: &str| match database.as_os_str() {
             none if none.is_empty() => PathBuf::new(),
-            mut name => {
-                name.push(suffix);
-                name.into()
-            }
+            name => [name, suffix.as_ref()].into_iter().collect::<OsString>().into(),
         };
         Self { wal: beside("-wal"), shm: beside("-shm"), database, held: OnceCell::new() }
     }

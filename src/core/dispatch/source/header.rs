@@ -107,12 +107,9 @@ pub fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
             "no column gives the argument `{name}`{cause}: name one so in a header line, or add `{name}=...`{nearest}"
         );
     }
-    ensure!(
-        header.positions.iter().any(Option::is_some),
-        "no column ({}) names an argument of {}: add a header line that does",
-        columns.join(", "),
-        plan.first().name
-    );
+    let (job, listed) = (&plan.first().name, columns.join(", "));
+    let has_any = header.positions.iter().any(Option::is_some);
+    ensure!(has_any, "no column ({listed}) names an argument of {job}: add a header line that does");
     let records: Vec<_> =
         reader(header.delimiter, sample).into_byte_records().flatten().take(header.skip + HEADER_WITHIN).collect();
     header.has_rule = records.get(header.skip).is_some_and(is_rule);
@@ -177,11 +174,9 @@ impl Header {
         );
         if let Some(extra) = record.iter().skip(self.names.len()).find(|cell| !is_blank(cell)) {
             let (delimiter, extra) = (self.delimiter as char, String::from_utf8_lossy(extra));
-            bail!(
-                "line {number} has {} cells and the header {}, so `{extra}` has no column: put quotes around a value that holds `{delimiter}`",
-                record.len(),
-                self.names.len()
-            );
+            let (cells, columns) = (record.len(), self.names.len());
+            let cure = format!("put quotes around a value that holds `{delimiter}`");
+            bail!("line {number} has {cells} cells and the header {columns}, so `{extra}` has no column: {cure}");
         }
         let value = |((call, argument), position): ((&Call, &Argument), &Option<usize>)| -> Result<Option<Data>> {
             let Some(position) = *position else { return Ok(None) };

@@ -7,9 +7,7 @@ use anyhow::{Result, bail};
 /// Among shorter names, too many differ by one letter.
 const SHORTEST_MISSPELLED: usize = 4;
 
-pub struct Matcher {
-    wanted: Vec<Wanted>,
-}
+pub struct Matcher(Vec<Wanted>);
 
 struct Wanted {
     name: String,
@@ -34,7 +32,7 @@ impl Matcher {
                     && call.given.iter().all(|(given, _)| *given != argument.name),
             }
         };
-        Self { wanted: plan.arguments().map(wanted).collect() }
+        Self(plan.arguments().map(wanted).collect())
     }
 
     pub fn positions<S: AsRef<str>>(&self, names: &[S]) -> Result<Vec<Option<usize>>> {
@@ -50,12 +48,12 @@ impl Matcher {
                 found => Ok(found.map(|found| found[0])),
             }
         };
-        self.wanted.iter().map(position).collect()
+        self.0.iter().map(position).collect()
     }
 
     /// Extra columns are ignored, so a misspelled one would leave its argument at the default without a word.
     pub fn warn_of_misspellings<S: AsRef<str>>(&mut self, names: &[S], positions: &[Option<usize>]) {
-        for (wanted, position) in self.wanted.iter_mut().zip(positions) {
+        for (wanted, position) in self.0.iter_mut().zip(positions) {
             if position.is_some() || !wanted.defaults_in_silence || wanted.name.len() < SHORTEST_MISSPELLED {
                 continue;
             }

@@ -20,14 +20,11 @@ impl Value<'_> {
             Self::Int(value) => number(out, b"i:", *value, b";"),
             Self::Float(spelling) => out.extend([b"d:", spelling.as_bytes(), b";"].concat()),
             Self::String(bytes) => quoted(out, b"s:", bytes, b"\";"),
-            Self::Array(items) => {
-                out.extend(b"a");
-                entries(out, items);
-            }
+            Self::Array(items) => entries(out, b"a:", items),
             Self::Packed(bytes) => out.extend_from_slice(bytes),
             Self::Object(object) => {
                 quoted(out, b"O:", object.class.as_bytes(), b"\"");
-                entries(out, &object.properties);
+                entries(out, b":", &object.properties);
             }
             Self::Enum { class, case } => quoted(out, b"E:", format!("{class}:{case}").as_bytes(), b"\";"),
             Self::Custom { class, bytes, .. } => {
@@ -62,8 +59,8 @@ fn quoted(out: &mut Vec<u8>, before: &[u8], bytes: &[u8], after: &[u8]) {
     out.extend_from_slice(after);
 }
 
-fn entries(out: &mut Vec<u8>, entries: &[(ArrayKey, Value)]) {
-    number(out, b":", entries.len(), b":{");
+fn entries(out: &mut Vec<u8>, before: &[u8], entries: &[(ArrayKey, Value)]) {
+    number(out, before, entries.len(), b":{");
     for (key, value) in entries {
         key.write(out);
         value.write(out);

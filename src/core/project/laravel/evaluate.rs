@@ -2,6 +2,7 @@
 //! literals, `env()`, `Str::slug()`, paths, casts, `.`, `? :`, `?:` and `??`), and leaves everything else `UNKNOWN`.
 
 use super::{super::dotenv::Env, slug::slug};
+use crate::core::db::escaped_string_length;
 use serde_json::{Map, Value};
 use std::path::Path;
 
@@ -251,20 +252,12 @@ impl<'a> Reader<'a> {
                 }
                 [] => 0,
                 [b'=', b'>', ..] | [b'?', b'?' | b':', ..] => 2,
-                [b'\'' | b'"', ..] => quoted_length(bytes),
+                [b'\'' | b'"', ..] => escaped_string_length(bytes),
                 _ => bytes.iter().take_while(|byte| is_word(byte)).count().max(1),
             };
             return &self.rest[..length];
         }
     }
-}
-
-fn quoted_length(bytes: &[u8]) -> usize {
-    let mut at = 1;
-    while at < bytes.len() && bytes[at] != bytes[0] {
-        at += if bytes[at] == b'\\' { 2 } else { 1 };
-    }
-    bytes.len().min(at + 1)
 }
 
 /// `None` for double quotes around a variable or an escape.
