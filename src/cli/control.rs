@@ -14,7 +14,7 @@ use serde_json::json;
 #[command(after_help = "Example:\n  claimtag queue:pause emails")]
 pub struct Pause {
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
 }
 
 /// Let workers take the jobs of a paused queue again
@@ -22,11 +22,11 @@ pub struct Pause {
 #[command(after_help = "Example:\n  claimtag queue:resume database:emails")]
 pub struct Resume {
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
 }
 
 #[derive(Args)]
-struct Target {
+pub struct Target {
     /// QUEUE, or CONNECTION:QUEUE
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     queue: Option<String>,
@@ -48,20 +48,8 @@ pub struct Cancel {
     uuid: String,
 }
 
-impl Pause {
-    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
-        self.target.set_paused(true, project, out)
-    }
-}
-
-impl Resume {
-    pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
-        self.target.set_paused(false, project, out)
-    }
-}
-
 impl Target {
-    fn set_paused(self, is_paused: bool, project: &Project, out: &mut Console) -> Result<Exit> {
+    pub fn set_paused(self, is_paused: bool, project: &Project, out: &mut Console) -> Result<Exit> {
         let (connection, queue) = self.queue.as_deref().map(|text| project.split_queue(text)).unzip();
         let store = Store::open(project, connection.flatten(), Access::Write)?;
         out.note_change();

@@ -109,10 +109,8 @@ impl Dispatch {
             _ => Source::single(),
         };
         let dispatcher = Dispatcher::new(&project, &models, &plan, source, batch.as_ref())?;
-        ensure!(
-            !dispatcher.is_empty() || self.from.is_none() || self.allow_empty,
-            "the input is empty, so nothing was queued: add --allow-empty if that is fine"
-        );
+        let lacks_lines = dispatcher.is_empty() && self.from.is_some() && !self.allow_empty;
+        ensure!(!lacks_lines, "the input is empty, so nothing was queued: add --allow-empty if that is fine");
 
         if self.dry_run {
             let open = |_| Store::open(&project, Some(&connection.name), Access::Read).ok();
@@ -129,12 +127,11 @@ impl Dispatch {
             return run_here(&project, &plan, dispatcher, out);
         }
         let store = Store::open(&project, Some(&connection.name), Access::Create)?;
-        let dispatched = dispatcher.push(&store).inspect_err(|error| {
-            if error.is::<InDoubt>() {
-                out.note_change()
-            }
-        })?;
-        out.note_change();
+        let pushed = dispatcher.push(&store);
+        if pushed.as_ref().err().is_none_or(|error| error.is::<InDoubt>()) {
+            out.note_change();
+        }
+        let dispatched = pushed?;
         report(&dispatched, &plan, is_many, out)?;
         if !self.wait {
             return Ok(Exit::Success);

@@ -116,10 +116,8 @@ fn are_all_known(project: &Project, store: &Store, filter: &Filter, uuids: &[Str
     for uuid in uuids {
         let search = FailedSearch { uuid: Some(uuid), ..FailedSearch::default() };
         if manage::count_failed(project, store, filter, &search)? == 0 {
-            ensure!(
-                !uuid.contains('='),
-                "`{uuid}` is not a uuid: a failed job keeps its arguments, so dispatch a new one to change them"
-            );
+            let cure = "a failed job keeps its arguments, so dispatch a new one to change them";
+            ensure!(!uuid.contains('='), "`{uuid}` is not a uuid: {cure}");
             unknown(uuid);
             are_known = false;
         }
@@ -210,10 +208,8 @@ impl Retry {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let filter = Filter::from(self.filters);
         let is_all = self.uuids == ["all"] || self.uuids.is_empty() && self.range.is_empty();
-        ensure!(
-            !is_all || !self.uuids.is_empty() || filter != Filter::default(),
-            "say which jobs to retry: give uuids, a filter such as --job, or `all`"
-        );
+        let is_said = !is_all || !self.uuids.is_empty() || filter != Filter::default();
+        ensure!(is_said, "say which jobs to retry: give uuids, a filter such as --job, or `all`");
         let store = Store::open(project, None, Access::Write)?;
         let uuids = if is_all { &[] } else { &self.uuids[..] };
         if !are_all_known(project, &store, &Filter::default(), uuids)? {
@@ -252,10 +248,8 @@ fn delete(
 impl Forget {
     pub fn run(self, project: &Project, out: &mut Console) -> Result<Exit> {
         let filter = Filter::from(self.filters);
-        ensure!(
-            !self.uuids.is_empty() || filter != Filter::default(),
-            "say which jobs to forget: give uuids or a filter such as --job; `queue:flush` deletes all"
-        );
+        let is_said = !self.uuids.is_empty() || filter != Filter::default();
+        ensure!(is_said, "say which jobs to forget: give uuids or a filter such as --job; `queue:flush` deletes all");
         let store = Store::open(project, None, Access::Write)?;
         if !are_all_known(project, &store, &filter, &self.uuids)? {
             return out.json.then(|| out.write_json(&json!({"deleted": 0}))).transpose().map(|_| Exit::Failure);

@@ -131,9 +131,8 @@ impl Store {
         let (mut finders, staging) = (Finders { project, access, all: Vec::new() }, staging_for(&connection));
         let ledger_location = app.and_then(|app| app.failed_database.as_ref()).unwrap_or(&main.location);
         if app.is_some_and(|app| app.batch_database != app.failed_database) {
-            bail!(
-                "the app keeps failed jobs and batches in different databases: give `failed` and `batching` in config/queue.php the same one"
-            );
+            let cure = "give `failed` and `batching` in config/queue.php the same one";
+            bail!("the app keeps failed jobs and batches in different databases: {cure}");
         }
         let is_ledger_apart = connection.location != *ledger_location;
         let queue = match staging.clone() {
@@ -204,8 +203,8 @@ impl Store {
         flags: Rc<dyn Cache>,
         is_ledger_apart: bool,
     ) -> Self {
-        let (Queue { broker, transactions, roster, limiters, locks, are_locks_apart, home }, ledger) =
-            (queue, Rc::new(ledger));
+        let Queue { broker, transactions, roster, limiters, locks, are_locks_apart, home } = queue;
+        let ledger = Rc::new(ledger);
         let committer = Committer {
             broker: broker.clone(),
             transactions,

@@ -4,6 +4,8 @@ use super::reply::Reply;
 use hyper::{Method, http::request::Parts};
 use sha2::{Digest, Sha256};
 
+const WRONG_TOKEN: &str = "the token is missing or old: open the whole address that `claimtag queue:dashboard` printed";
+
 pub struct Guard {
     /// The first part of every path. A cookie would also go to every other server on this machine.
     pub token: String,
@@ -30,10 +32,7 @@ impl Guard {
         match request.uri.path().strip_prefix('/').and_then(|path| path.split_once('/')) {
             // Comparing digests takes a time that says nothing of the token.
             Some((token, rest)) if Sha256::digest(token) == Sha256::digest(&self.token) => Ok(rest),
-            _ => Err(Reply::refusal(
-                403,
-                "the token is missing or old: open the whole address that `claimtag queue:dashboard` printed",
-            )),
+            _ => Err(Reply::refusal(403, WRONG_TOKEN)),
         }
     }
 

@@ -66,10 +66,8 @@ impl MakeJob {
             None if self.name.is_none() => crate::core::payload::base_name(typed).into(),
             None => typed.trim_end_matches(".toml").replace('\\', "/"),
         };
-        ensure!(
-            scaffold.name.split('/').all(names::is_identifier),
-            "`{typed}` cannot name a job: use letters, digits and _, as in ShipOrder or Billing/Charge"
-        );
+        let is_valid = scaffold.name.split('/').all(names::is_identifier);
+        ensure!(is_valid, "`{typed}` cannot name a job: use letters, digits and _, as in ShipOrder or Billing/Charge");
         let files = scaffold.files(self.lang, self.serve);
         let job = JobFile::from_text(&scaffold.name, &files[0].1, &project.config).context("nothing was written")?;
         if let Some((path, _)) = files.iter().find(|(path, _)| !self.force && project.root.join(path).exists()) {
@@ -94,10 +92,8 @@ impl MakeJob {
         std::io::Write::flush(out)?;
         scaffold.notes.iter().for_each(|note| tracing::info!("{note}"));
         if project.laravel.is_some() && project.php_source(&job.class).is_none() && job.class.starts_with(r"App\") {
-            tracing::warn!(
-                "{} has no PHP class, so artisan's workers would take its jobs and fail them: give it a `queue` that only claimtag works",
-                job.class
-            );
+            let (class, cure) = (&job.class, "give it a `queue` that only claimtag works");
+            tracing::warn!("{class} has no PHP class, so artisan's workers would take its jobs and fail them: {cure}");
         }
         Ok(Exit::Success)
     }
@@ -118,10 +114,8 @@ impl MakeJob {
                 None if flag == "arg" => (spec.clone(), "string".into()),
                 None => (spec.to_lower_camel_case(), spec.to_upper_camel_case()),
             };
-            ensure!(
-                what.split('\\').all(names::is_identifier),
-                "--{flag} {spec}: write it as `--model order:Order` or `--arg note:string`"
-            );
+            let is_valid = what.split('\\').all(names::is_identifier);
+            ensure!(is_valid, "--{flag} {spec}: write it as `--model order:Order` or `--arg note:string`");
             Ok(Declared { name, keys: vec![(if flag == "arg" { "type" } else { flag }.into(), what.into())] })
         };
         all.into_iter().map(declare).collect()

@@ -197,12 +197,8 @@ impl<'c> Change<'c> {
 
 impl Capabilities {
     pub fn check_queue(&self, queue: &str) -> Result<()> {
-        match self.reserved_endings.iter().find(|ending| queue.ends_with(**ending)) {
-            Some(ending) => anyhow::bail!(
-                "`{queue}` cannot name a queue in this store, which keeps a part of [{}] under that name: rename it",
-                &queue[..queue.len() - ending.len()]
-            ),
-            None => Ok(()),
-        }
+        let Some(other) = self.reserved_endings.iter().find_map(|end| queue.strip_suffix(end)) else { return Ok(()) };
+        let problem = format!("`{queue}` cannot name a queue in this store");
+        anyhow::bail!("{problem}, which keeps a part of [{other}] under that name: rename it")
     }
 }

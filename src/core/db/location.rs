@@ -45,10 +45,9 @@ impl Location {
             bail!("the {scheme} URL is ambiguous: {cure}");
         }
         // This part is shown in messages, and could hold a `password=` that is out of place.
-        ensure!(
-            !url[url::Position::BeforeHost..url::Position::AfterPath].contains('='),
-            "the {scheme} URL has an option in its host or path: put options after a `?`, joined by `&`"
-        );
+        let is_misplaced = url[url::Position::BeforeHost..url::Position::AfterPath].contains('=');
+        let cure = "put options after a `?`, joined by `&`";
+        ensure!(!is_misplaced, "the {scheme} URL has an option in its host or path: {cure}");
         Ok(Self::Server(with_files_under(base, url)))
     }
 
@@ -125,15 +124,11 @@ fn sqlite_path(text: &str, base: &Path) -> Result<String> {
             path.into()
         }
     };
-    ensure!(
-        !path.is_empty() && path != ":memory:" && !options.split('&').any(|option| option == "mode=memory"),
-        "that names no database that outlasts a command: give the path of a SQLite file, or a URL"
-    );
-    ensure!(
-        options.split('&').all(is_harmless_to_sqlite),
-        "the SQLite address has an option that is not supported: give the path alone, with any `?` of its own as %3F \
-         after `file:`"
-    );
+    let is_lasting = !path.is_empty() && path != ":memory:" && !options.split('&').any(|it| it == "mode=memory");
+    ensure!(is_lasting, "that names no database that outlasts a command: give the path of a SQLite file, or a URL");
+    let are_harmless = options.split('&').all(is_harmless_to_sqlite);
+    let cure = "give the path alone, with any `?` of its own as %3F after `file:`";
+    ensure!(are_harmless, "the SQLite address has an option that is not supported: {cure}");
     Ok(path)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! SQL above this layer is written once, with numbered placeholders (`?1`), and asks [`Dialect`] where engines differ.
 
+mod bell;
 mod canceller;
 mod dialect;
 mod driver;
@@ -18,6 +19,7 @@ mod sqlite;
 mod tls;
 mod value;
 
+pub use bell::Bell;
 pub use canceller::Canceller;
 pub use dialect::Dialect;
 pub use driver::{Access, Driver, Watch, WriteWindow};

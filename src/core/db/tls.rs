@@ -138,10 +138,8 @@ fn refuse_unknown(url: &Url) -> Result<()> {
             ("service", _) => is_postgres,
             (name, _) => is_security_option(name) && !known.iter().any(|names| names.contains(&name)),
         };
-        ensure!(
-            !is_refused,
-            "{stated} is not supported: say it with sslmode, sslrootcert, sslcert and sslkey, or take it out"
-        );
+        let cure = "say it with sslmode, sslrootcert, sslcert and sslkey, or take it out";
+        ensure!(!is_refused, "{stated} is not supported: {cure}");
     }
     Ok(())
 }

@@ -122,13 +122,9 @@ impl Plan {
         let is_elsewhere = |call: &&Call| {
             self.route.connection.is_none() && call.job.connection.as_ref().is_some_and(|own| own != connection)
         };
-        match self.calls.iter().find(is_elsewhere) {
-            Some(call) => bail!(
-                "{} belongs on another connection than `{connection}`, and a chain or batch stays on one: choose it with --connection",
-                call.job.name
-            ),
-            None => Ok(()),
-        }
+        let Some(Call { job, .. }) = self.calls.iter().find(is_elsewhere) else { return Ok(()) };
+        let cure = "a chain or batch stays on one: choose it with --connection";
+        bail!("{} belongs on another connection than `{connection}`, and {cure}", job.name)
     }
 
     pub fn delay(&self) -> Option<Seconds> {

@@ -261,10 +261,8 @@ impl<'d> Dispatcher<'d> {
             return Ok((Some(uuid::Uuid::now_v7().to_string()), true));
         };
         if request.allow_failures || request.callbacks.iter().any(Option::is_some) {
-            bail!(
-                "batch {} has its options already: add jobs to it without --allow-failures, --then, --catch and --finally",
-                batch.id
-            );
+            let cure = "add jobs to it without --allow-failures, --then, --catch and --finally";
+            bail!("batch {} has its options already: {cure}", batch.id);
         }
         if let Some(other) = batch.connection.filter(|other| *other != store.connection.name) {
             bail!("batch {} is on the connection `{other}`: add `--connection {other}`", batch.id);

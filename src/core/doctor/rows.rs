@@ -34,14 +34,8 @@ struct Noted {
 
 impl Rows {
     pub fn new(project: &Rc<Project>) -> Self {
-        Self {
-            models: Models::new(project.clone(), Access::Read),
-            page: Vec::new(),
-            tagged: IndexMap::new(),
-            failing: Tally::default(),
-            forgiven: Tally::default(),
-            unredeemable: Tally::default(),
-        }
+        let (page, tagged, failing, forgiven, unredeemable) = Default::default();
+        Self { models: Models::new(project.clone(), Access::Read), page, tagged, failing, forgiven, unredeemable }
     }
 
     /// Keeps a job's tags for the next `look_up`.

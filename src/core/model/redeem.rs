@@ -72,8 +72,7 @@ impl Models {
                 Ok(rows) => group.iter().zip(rows).for_each(|(&index, rows)| results[index] = Some(Ok(rows))),
                 Err(error) => {
                     let text = format!("{error:#}");
-                    let copy =
-                        || if is_transient(&error) { Transient(text.clone()).into() } else { anyhow!(text.clone()) };
+                    let copy = || if is_transient(&error) { Transient(text.clone()).into() } else { anyhow!("{text}") };
                     group.iter().for_each(|&index| results[index] = Some(Err(copy())));
                 }
             }

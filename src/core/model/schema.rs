@@ -208,13 +208,10 @@ impl Model {
     /// A tag can hold only a whole number or text.
     pub fn require_usable_key(&self, column: &str, value: &Data) -> Result<Key> {
         Key::from_data(value).with_context(|| {
-            format!(
-                "a row of `{}` has the `{column}` {}{}, which no tag can hold: name a whole number, a uuid or text as the `key` under `{}` in {CONFIG_FILE}",
-                self.table.name,
-                if matches!(value, Data::Binary(_)) { "binary " } else { "" },
-                value.to_json(),
-                section(&self.name)
-            )
+            let (table, section, json) = (&self.table.name, section(&self.name), value.to_json());
+            let binary = if matches!(value, Data::Binary(_)) { "binary " } else { "" };
+            let cure = format!("name a whole number, a uuid or text as the `key` under `{section}` in {CONFIG_FILE}");
+            format!("a row of `{table}` has the `{column}` {binary}{json}, which no tag can hold: {cure}")
         })
     }
 

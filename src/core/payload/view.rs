@@ -19,10 +19,7 @@ pub fn view(root: &Value) -> Result<Data> {
 
 /// The properties of `root`, an object, for whose bare names `keep` is true.
 pub(super) fn view_properties(root: &Value, keep: impl Fn(&str) -> bool) -> Result<Fields> {
-    let Value::Object(object) = root else { return Ok(Vec::new()) };
-    let mut fields = Vec::new();
-    Viewer::new(root).properties(root, object, &mut fields, keep)?;
-    Ok(fields)
+    Viewer::new(root).properties(root, keep)
 }
 
 struct Viewer<'v, 'a> {
@@ -86,11 +83,7 @@ impl<'v, 'a> Viewer<'v, 'a> {
                     Data::Tag(tag.into())
                 }
                 (_, Some(date)) => Data::text(date),
-                _ => {
-                    let mut fields = vec![class(&object.class)];
-                    self.properties(value, object, &mut fields, |_| true)?;
-                    Data::Map(fields)
-                }
+                _ => Data::Map([class(&object.class)].into_iter().chain(self.properties(value, |_| true)?).collect()),
             },
             Value::Enum { class: name, case } => Data::Map(vec![class(name), ("@case".into(), Data::text(case))]),
             Value::Custom { class: name, bytes, .. } => {
@@ -122,13 +115,9 @@ impl<'v, 'a> Viewer<'v, 'a> {
         })
     }
 
-    fn properties(
-        &mut self,
-        value: &'v Value<'a>,
-        object: &'v Object<'a>,
-        fields: &mut Fields,
-        keep: impl Fn(&str) -> bool,
-    ) -> Result<()> {
+    fn properties(&mut self, value: &'v Value<'a>, keep: impl Fn(&str) -> bool) -> Result<Fields> {
+        let Value::Object(object) = value else { return Ok(Vec::new()) };
+        let mut fields = Vec::new();
         let mut own_names: Option<HashSet<_>> = None;
         let is_inherited =
             |visibility: &Visibility| matches!(visibility, Visibility::Private { owner } if *owner != object.class);
@@ -150,7 +139,7 @@ impl<'v, 'a> Viewer<'v, 'a> {
             };
             fields.push((name, self.child(value, entry)?));
         }
-        Ok(())
+        Ok(fields)
     }
 
     fn repeat(&mut self, slot: usize) -> Result<Data> {

@@ -148,17 +148,11 @@ impl Written {
         if let Some((key, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
             bail!("`{key}` does not apply to this kind of argument: remove it");
         }
-        ensure!(
-            !(self.without_relations && self.with.is_some()),
-            "`with` and `without_relations` contradict each other: keep one"
-        );
-        ensure!(
-            self.missing != Some(Missing::Skip) || self.models.is_some(),
-            "only `models` can skip missing rows: use \"null\" or \"discard\""
-        );
-        if let Some(columns) = &self.columns {
-            ensure!(!columns.is_empty(), "`columns` is empty: name some, or remove it to read all");
-        }
+        let is_contradictory = self.without_relations && self.with.is_some();
+        ensure!(!is_contradictory, "`with` and `without_relations` contradict each other: keep one");
+        let skips_its_only_row = self.missing == Some(Missing::Skip) && self.models.is_none();
+        ensure!(!skips_its_only_row, "only `models` can skip missing rows: use \"null\" or \"discard\"");
+        ensure!(self.columns != Some(Vec::new()), "`columns` is empty: name some, or remove it to read all");
         let shape = Arc::new(Shape { columns: self.columns, ..self.with.unwrap_or_default().0 });
         let is_collection = self.models.is_some();
         Ok(match (self.r#type, self.model, self.models, self.snapshot) {

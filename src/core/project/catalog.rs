@@ -12,6 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[derive(Default)]
 pub struct Catalog {
     root: PathBuf,
     files: BTreeMap<String, Entry>,
@@ -52,15 +53,7 @@ impl Stamp {
 
 impl Catalog {
     pub fn new(project: &Project) -> Self {
-        Self {
-            root: project.root.clone(),
-            files: BTreeMap::new(),
-            names: HashMap::default(),
-            round: 1,
-            scanned_in: 0,
-            config_stamp: None,
-            version: 0,
-        }
+        Self { root: project.root.clone(), round: 1, ..Self::default() }
     }
 
     /// With every file read.
@@ -81,11 +74,10 @@ impl Catalog {
             Lookup::Found(job) => Ok(job),
             Lookup::Broken(problem) => Err(anyhow!("{problem}")),
             Lookup::Unknown => Err(match names::suggest(&name, catalog.files.keys()) {
-                none if none.is_empty() => anyhow!(
-                    "unknown job `{typed}`: there is no {} in {}; `claimtag make:job` creates one",
-                    JobFile::path_of(&name),
-                    project.root.display()
-                ),
+                none if none.is_empty() => {
+                    let (path, root) = (JobFile::path_of(&name), project.root.display());
+                    anyhow!("unknown job `{typed}`: there is no {path} in {root}; `claimtag make:job` creates one")
+                }
                 nearest => anyhow!("unknown job `{typed}`{nearest}"),
             }),
         }

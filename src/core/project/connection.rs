@@ -33,14 +33,8 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(name: &str, location: Location, prefix: String) -> Self {
-        Self {
-            name: name.into(),
-            location,
-            table: "jobs".into(),
-            prefix,
-            default_queue: "default".into(),
-            retry_after: DEFAULT_RETRY_AFTER,
-        }
+        let (table, default_queue) = ("jobs".into(), "default".into());
+        Self { name: name.into(), location, table, prefix, default_queue, retry_after: DEFAULT_RETRY_AFTER }
     }
 }
 
@@ -58,9 +52,8 @@ impl Project {
             _ => Location::File(self.root.join("database.sqlite")),
         };
         let Some(dialect) = location.dialect() else {
-            bail!(
-                "the main database holds rows and failed jobs, so it must be SQL: put {location} under [connections.redis] in {CONFIG_FILE}"
-            )
+            let cure = format!("put {location} under [connections.redis] in {CONFIG_FILE}");
+            bail!("the main database holds rows and failed jobs, so it must be SQL: {cure}")
         };
         let from_env = || self.env.get("DB_CONNECTION").filter(|name| !name.is_empty());
         let name = match &self.laravel {
@@ -82,10 +75,8 @@ impl Project {
         }
         let main = self.main_database()?;
         if main.name != name {
-            bail!(
-                "unknown database `{name}` (the main one is `{}`): add the line `{name} = \"URL or path\"` under [databases] in {CONFIG_FILE}",
-                main.name
-            );
+            let cure = format!("add the line `{name} = \"URL or path\"` under [databases] in {CONFIG_FILE}");
+            bail!("unknown database `{name}` (the main one is `{}`): {cure}", main.name);
         }
         Ok(main)
     }

@@ -305,9 +305,8 @@ fn lock_key(written: Option<Data>, args: &[Argument]) -> Result<Option<LockKey>,
                 return Err(format!("`{{{path}}}` names no argument{nearest}"));
             }
             Some(argument) if argument.as_model().is_some() && column != "id" => {
-                return Err(format!(
-                    "a tag holds only an id, so `{{{path}}}` cannot name a lock: use `{{{name}}}`, or pass `{column}` as an argument"
-                ));
+                let cure = format!("use `{{{name}}}`, or pass `{column}` as an argument");
+                return Err(format!("a tag holds only an id, so `{{{path}}}` cannot name a lock: {cure}"));
             }
             Some(_) => {}
         }

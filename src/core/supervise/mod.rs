@@ -86,10 +86,8 @@ impl Supervision {
     /// Replaces the pools with the project's, or changes nothing.
     fn adopt(&mut self, project: &Project) -> Result<()> {
         let wanted = &project.config.supervisors;
-        ensure!(
-            !wanted.is_empty(),
-            "there is no pool to supervise: add the lines `[supervisors.default]` and `max_processes = 4` to {CONFIG_FILE}"
-        );
+        let cure = "add the lines `[supervisors.default]` and `max_processes = 4`";
+        ensure!(!wanted.is_empty(), "there is no pool to supervise: {cure} to {CONFIG_FILE}");
         for (name, settings) in wanted {
             project.connection(settings.connection.as_deref()).with_context(|| format!("[supervisors.{name}]"))?;
         }

@@ -2,7 +2,6 @@
 
 mod definitions;
 mod finder;
-mod inserts;
 mod page;
 pub mod plans;
 mod table;

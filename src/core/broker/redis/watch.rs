@@ -1,11 +1,8 @@
 //! Wakes an idle worker: a thread blocks on the `notify` lists, and puts back the entry that it gets.
 
-use crate::core::db::{Location, Watch};
+use crate::core::db::{Bell, Location, Watch};
 use crate::core::redis::Client;
 use std::cell::RefCell;
-use std::io::{Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
 pub struct Watcher {
@@ -13,9 +10,6 @@ pub struct Watcher {
     keys: RefCell<Vec<String>>,
     thread: RefCell<Option<Sender<Vec<String>>>>,
 }
-
-/// Keeps a writing end too, so that it does not stay readable once the thread has ended.
-struct Bell(UnixStream, #[expect(dead_code, reason = "only kept open")] UnixStream);
 
 impl Watcher {
     pub fn new(location: &Location) -> Self {
@@ -29,17 +23,16 @@ impl Watcher {
     }
 
     pub fn start(&self) -> Option<Box<dyn Watch>> {
-        let (bell, rope) = UnixStream::pair().ok()?;
-        bell.set_nonblocking(true).and_then(|()| rope.set_nonblocking(true)).ok()?;
-        let ((sender, orders), location, kept) = (channel(), self.location.clone(), rope.try_clone().ok()?);
+        let bell = Bell::new().ok()?;
+        let ((sender, orders), location, rung) = (channel(), self.location.clone(), bell.clone());
         sender.send(self.keys.borrow().clone()).ok()?;
-        std::thread::Builder::new().spawn(move || listen(&Client::new(&location, ""), &orders, &rope)).ok()?;
+        std::thread::Builder::new().spawn(move || listen(&Client::new(&location, ""), &orders, &rung)).ok()?;
         self.thread.replace(Some(sender));
-        Some(Box::new(Bell(bell, kept)))
+        Some(Box::new(bell))
     }
 }
 
-fn listen(client: &Client, orders: &Receiver<Vec<String>>, mut rope: &UnixStream) {
+fn listen(client: &Client, orders: &Receiver<Vec<String>>, bell: &Bell) {
     while let Ok(mut keys) = orders.recv() {
         loop {
             match orders.try_recv() {
@@ -49,7 +42,7 @@ fn listen(client: &Client, orders: &Receiver<Vec<String>>, mut rope: &UnixStream
                 Err(TryRecvError::Empty) => match client.command::<Option<(String, String)>>("BLPOP", (&keys, 1)) {
                     Ok(None) => {}
                     Ok(Some(entry)) => {
-                        let _ = rope.write(&[1]);
+                        bell.ring();
                         let _ = client.command::<()>("LPUSH", entry);
                         break;
                     }
@@ -58,15 +51,5 @@ fn listen(client: &Client, orders: &Receiver<Vec<String>>, mut rope: &UnixStream
                 },
             }
         }
-    }
-}
-
-impl Watch for Bell {
-    fn fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-
-    fn drain(&self) {
-        while (&self.0).read(&mut [0; 64]).is_ok_and(|count| count > 0) {}
     }
 }

@@ -115,10 +115,8 @@ impl<'a> Login<'a> {
             let listed: Vec<_> = rule.value.split(',').map(|name| name.trim_start_matches('!')).collect();
             let is_valid = listed.iter().all(|name| METHODS.iter().any(|(_, known)| known == name));
             ensure!(is_valid, "{rule} is unknown: list some of none, password, md5 and scram-sha-256");
-            ensure!(
-                listed.contains(asked) != is_negated,
-                "the server logs in by `{asked}`, which {rule} rules out: change that, or the server's pg_hba.conf"
-            );
+            let (is_allowed, cure) = (listed.contains(asked) != is_negated, "change that, or the server's pg_hba.conf");
+            ensure!(is_allowed, "the server logs in by `{asked}`, which {rule} rules out: {cure}");
         }
         Ok(())
     }

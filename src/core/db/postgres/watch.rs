@@ -2,11 +2,9 @@
 
 use super::messages;
 use crate::core::db::server::{Link, Target, link};
-use crate::core::db::{Access, Watch};
+use crate::core::db::{Access, Bell, Watch};
 use anyhow::Result;
-use std::io::{ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,27 +12,8 @@ pub const NOTIFY: &str = "notify claimtag";
 /// How often the thread retries a server that is down, and looks whether it is still wanted.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// Both ends live and die together, so that ringing never raises SIGPIPE.
-struct Bell {
-    rung: UnixStream,
-    heard: UnixStream,
-}
-
-impl Watch for Arc<Bell> {
-    fn fd(&self) -> BorrowedFd<'_> {
-        self.heard.as_fd()
-    }
-
-    fn drain(&self) {
-        while matches!((&self.heard).read(&mut [0; 1024]), Ok(1024)) {}
-    }
-}
-
 pub fn start<L: Link + Send + 'static>(target: &Target) -> Result<Box<dyn Watch>> {
-    let (rung, heard) = UnixStream::pair()?;
-    rung.set_nonblocking(true)?;
-    heard.set_nonblocking(true)?;
-    let bell = Arc::new(Bell { rung, heard });
+    let bell = Bell::new()?;
     // Listening starts before this returns, so that nothing committed afterwards is missed.
     let mut listener = listen::<L>(target).ok();
     let (target, weak_bell) = (target.clone(), Arc::downgrade(&bell));
@@ -74,8 +53,5 @@ fn relay(mut listener: impl Link, bell: &Weak<Bell>) {
 }
 
 fn ring(bell: &Weak<Bell>) {
-    if let Some(bell) = bell.upgrade() {
-        // A full socket is already readable.
-        let _ = (&bell.rung).write(&[1]);
-    }
+    bell.upgrade().iter().for_each(|bell| bell.ring());
 }

@@ -16,10 +16,6 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn table_names(&self, driver: &dyn Driver) -> Result<Vec<String>> {
-        driver.rows(self.table_names, &[], |row| row.text(0))
-    }
-
     pub fn table(&self, driver: &dyn Driver, name: &str) -> Result<Option<Table>> {
         let mut table = Table { name: name.into(), ..Table::default() };
         driver.query(self.table, &[name.into()], &mut |row| {
@@ -32,10 +28,6 @@ impl Catalog {
             Ok(true)
         })?;
         Ok(Some(table).filter(|table| !table.columns.is_empty()))
-    }
-
-    pub fn has_index(&self, driver: &dyn Driver, table: &str, index: &str) -> Result<bool> {
-        Ok(driver.execute(self.index, &[table.into(), index.into()])? > 0)
     }
 }
 

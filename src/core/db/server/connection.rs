@@ -125,7 +125,7 @@ impl<L: Link> Server<L> {
         link.transport().deadline = limit.map(|limit| Instant::now() + limit + link::GRACE);
         let result = match kind {
             Kind::Closing => link.run(batch, rows),
-            _ => self.running.during(link.stopper(), link.transport().socket(), || link.run(batch, rows)),
+            _ => self.running.during(&mut *link, |link| link.run(batch, rows)),
         };
         link.transport().deadline = None;
         self.last_used.set(Instant::now());
@@ -206,10 +206,7 @@ impl<L: Link> Driver for Server<L> {
     fn execute_users(&self, sql: &str, params: &[Param]) -> Result<u64> {
         if self.link()?.doubts_types(sql, params) {
             self.run("savepoint claimtag_trial", &[], Kind::Ours, &mut Rows::unwanted())?;
-            let mut link = self.link()?;
-            let settled =
-                self.running.during(link.stopper(), link.transport().socket(), || link.settle_types(sql, params));
-            drop(link);
+            let settled = self.running.during(&mut *self.link()?, |link| link.settle_types(sql, params));
             settled.map_err(|failure| self.absorb(failure, false))?;
             self.send("release savepoint claimtag_trial", &[])?;
         }
@@ -271,7 +268,7 @@ impl<L: Link> Driver for Server<L> {
     }
 
     fn table_names(&self) -> Result<Vec<String>> {
-        L::CATALOG.table_names(self)
+        (self as &dyn Driver).rows(L::CATALOG.table_names, &[], |row| row.text(0))
     }
 
     fn table(&self, name: &str) -> Result<Option<Table>> {
@@ -279,7 +276,7 @@ impl<L: Link> Driver for Server<L> {
     }
 
     fn has_index(&self, table: &str, index: &str) -> Result<bool> {
-        L::CATALOG.has_index(self, table, index)
+        Ok(self.execute(L::CATALOG.index, &[table.into(), index.into()])? > 0)
     }
 
     fn now_ms(&self) -> i64 {

@@ -8,6 +8,8 @@ use std::{io, ops::Range};
 /// Turns the text of a column into a cell.
 pub type Decode = for<'a> fn(&'a [u8]) -> Cell<'a>;
 
+/// Reads what precedes each value, and gives `None` for a null.
+type ReadLength = fn(&mut Reader) -> io::Result<Option<usize>>;
 type Each<'a> = &'a mut dyn FnMut(&dyn Row) -> Result<bool>;
 
 pub struct Field {
@@ -36,12 +38,7 @@ impl<'a> Rows<'a> {
         self.each.is_some()
     }
 
-    /// `read_length` reads what precedes each value, and gives `None` for a null.
-    pub fn deliver(
-        &mut self,
-        bytes: &[u8],
-        read_length: impl Fn(&mut Reader) -> io::Result<Option<usize>>,
-    ) -> io::Result<()> {
+    pub fn deliver(&mut self, bytes: &[u8], read_length: ReadLength) -> io::Result<()> {
         let Some(each) = &mut self.each else { return Ok(()) };
         let mut reader = Reader(bytes);
         self.spans.clear();

@@ -1,6 +1,6 @@
 //! The statement that a server is running, as other threads see it.
 
-use super::link::{Failure, GRACE, Stopper};
+use super::link::{Failure, GRACE, Link, Stopper};
 use crate::core::db::Interrupted;
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 /// A request that overtakes its statement is ignored, and a procedure can catch one, so it is repeated.
 const REPEAT: Duration = Duration::from_millis(200);
+
+type Outcome<T> = Result<T, Failure>;
 
 #[derive(Default)]
 pub struct Running(Mutex<Option<Arc<Statement>>>);
@@ -27,15 +29,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Running {
     /// Runs `work` so that `cancel` can stop it.
-    pub fn during<T>(
-        &self,
-        stopper: Stopper,
-        socket: Weak<socket2::Socket>,
-        work: impl FnOnce() -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+    pub fn during<L: Link, T>(&self, link: &mut L, work: impl FnOnce(&mut L) -> Outcome<T>) -> Outcome<T> {
+        let (stopper, socket) = (link.stopper(), link.transport().socket());
         let statement = Arc::new(Statement { stopper, socket, is_cancelled: false.into(), has_ended: false.into() });
         *lock(&self.0) = Some(statement.clone());
-        let result = work();
+        let result = work(link);
         *lock(&self.0) = None;
         *lock(&statement.has_ended) = true;
         if !statement.is_cancelled.load(SeqCst) {

@@ -3,9 +3,8 @@
 use crate::core::db::{Column, ColumnKind, Dialect, Driver, ForeignKey, Table};
 use anyhow::Result;
 
-pub fn table_names(sqlite: &dyn Driver) -> Result<Vec<String>> {
-    sqlite.rows("select name from sqlite_schema where type in ('table', 'view')", &[], |row| row.text(0))
-}
+pub const TABLE_NAMES: &str = "select name from sqlite_schema where type in ('table', 'view')";
+pub const INDEX: &str = "select 1 from sqlite_schema where type = 'index' and tbl_name = ?1 and name = ?2";
 
 pub fn table(sqlite: &dyn Driver, name: &str) -> Result<Option<Table>> {
     // A pragma answers from the schema as this connection last read it; a query brings that up to date.
@@ -37,13 +36,4 @@ pub fn table(sqlite: &dyn Driver, name: &str) -> Result<Option<Table>> {
     table.foreign_keys =
         parts.chunk_by(|a, b| a.0 == b.0).filter(|key| key.len() == 1).map(|key| key[0].1.clone()).collect();
     Ok(Some(table))
-}
-
-pub fn has_index(sqlite: &dyn Driver, table: &str, index: &str) -> Result<bool> {
-    let sql = "select 1 from sqlite_schema where type = 'index' and tbl_name = ?1 and name = ?2";
-    Ok(!sqlite.rows(sql, &[table.into(), index.into()], |_| ())?.is_empty())
-}
-
-pub fn version(sqlite: &dyn Driver) -> Result<i64> {
-    Ok(sqlite.rows("pragma schema_version", &[], |row| row.int(0))?.pop().unwrap_or(0))
 }

@@ -333,7 +333,7 @@ impl Driver for Sqlite {
     }
 
     fn table_names(&self) -> Result<Vec<String>> {
-        let names = catalog::table_names(self)?;
+        let names = (self as &dyn Driver).rows(catalog::TABLE_NAMES, &[], |row| row.text(0))?;
         if !self.guest.as_ref().is_some_and(Guest::reads_alone) {
             self.files.note_wal();
         }
@@ -345,11 +345,11 @@ impl Driver for Sqlite {
     }
 
     fn has_index(&self, table: &str, index: &str) -> Result<bool> {
-        catalog::has_index(self, table, index)
+        Ok(!(self as &dyn Driver).rows(catalog::INDEX, &[table.into(), index.into()], |_| ())?.is_empty())
     }
 
     fn schema_version(&self) -> Result<i64> {
-        catalog::version(self)
+        Ok((self as &dyn Driver).rows("pragma schema_version", &[], |row| row.int(0))?.pop().unwrap_or(0))
     }
 
     fn limit_time(&self, limit: Option<Duration>) -> Result<()> {

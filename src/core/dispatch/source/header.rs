@@ -94,10 +94,9 @@ pub fn find_header(plan: &Plan, sample: &[u8]) -> Result<Header> {
     ensure!(!header.names.concat().contains('\0') && !sample.starts_with(b"PK\x03\x04"), "{NOT_UTF8}, as CSV");
     ensure!(!sample.trim_ascii_start().starts_with(b"{"), "this looks like JSON Lines: add `--format jsonl`");
     let may_be_cut = sample.len() as u64 == SAMPLE_BYTES && !sample.ends_with(b"\n");
-    ensure!(
-        !may_be_cut || reader(header.delimiter, sample).byte_records().nth(header.skip).is_some(),
-        "the header does not end within the first 256 KiB: look for a quote that is not closed, or remove some columns"
-    );
+    let has_ended = !may_be_cut || reader(header.delimiter, sample).byte_records().nth(header.skip).is_some();
+    let cure = "look for a quote that is not closed, or remove some columns";
+    ensure!(has_ended, "the header does not end within the first 256 KiB: {cure}");
     header.positions = matcher.positions(&header.names)?;
     let columns = header.names.iter().map(|name| name.trim()).collect::<Vec<_>>();
     if let Some(argument) = lacking(plan, &header.positions) {
@@ -141,13 +140,9 @@ impl Header {
             }
             first_filled => first_filled.is_none(),
         };
-        match above.iter().find(|record| !is_title(record)) {
-            Some(record) => bail!(
-                "line {} could be a job, but stands above the header on line {own_line}: put the header first, or remove the lines above it",
-                gap_and_line(record).1
-            ),
-            None => Ok(()),
-        }
+        let Some((_, line)) = above.iter().find(|record| !is_title(record)).map(gap_and_line) else { return Ok(()) };
+        let cure = "put the header first, or remove the lines above it";
+        bail!("line {line} could be a job, but stands above the header on line {own_line}: {cure}")
     }
 
     fn could_be_job(&self, plan: &Plan, record: &ByteRecord) -> bool {
@@ -168,10 +163,8 @@ impl Header {
     }
 
     pub fn line(&self, plan: &Plan, record: &ByteRecord, number: u64) -> Result<Line> {
-        ensure!(
-            !self.is_repeated(record),
-            "line {number} repeats the header: remove it, or if it is a value, write the header in another case"
-        );
+        let cure = "remove it, or if it is a value, write the header in another case";
+        ensure!(!self.is_repeated(record), "line {number} repeats the header: {cure}");
         if let Some(extra) = record.iter().skip(self.names.len()).find(|cell| !is_blank(cell)) {
             let (delimiter, extra) = (self.delimiter as char, String::from_utf8_lossy(extra));
             let (cells, columns) = (record.len(), self.names.len());

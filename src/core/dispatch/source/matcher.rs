@@ -60,10 +60,8 @@ impl Matcher {
             let unused = (0..names.len()).filter(|index| !positions.contains(&Some(*index)));
             let is_near = |name: &&str| strsim::osa_distance(&loose(name), &wanted.spellings[0]) == 1;
             if let Some(column) = unused.map(|index| names[index].as_ref().trim()).find(is_near) {
-                let name = &wanted.name;
-                tracing::warn!(
-                    "the column `{column}` is ignored and `{name}` takes its default: rename the column if it means `{name}`"
-                );
+                let (name, cure) = (&wanted.name, "rename the column if it means");
+                tracing::warn!("the column `{column}` is ignored and `{name}` takes its default: {cure} `{name}`");
                 wanted.defaults_in_silence = false;
             }
         }

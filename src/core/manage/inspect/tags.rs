@@ -60,17 +60,9 @@ impl Inspector<'_> {
         argument: Option<&ModelArgument>,
         warnings: &mut Vec<String>,
     ) -> TagReport {
-        let Tag { class, ids, relations, connection, .. } = tag.clone();
-        let mut report = TagReport {
-            path: path.to_vec(),
-            class,
-            id: ids,
-            relations,
-            connection,
-            state: TagState::Unknown,
-            queries: Vec::new(),
-            value: self.shows_rows.then_some(Data::Null),
-        };
+        let Tag { class, ids: id, relations, connection, .. } = tag.clone();
+        let (state, queries, value) = (TagState::Unknown, Vec::new(), self.shows_rows.then_some(Data::Null));
+        let mut report = TagReport { path: path.to_vec(), class, id, relations, connection, state, queries, value };
         let mut warn = |text: String| warnings.push(format!("{}: {text}", dotted(path)));
         let Some(models) = self.models else {
             if tag.relations.len() >= HEAVY_QUERIES {

@@ -111,10 +111,8 @@ impl<'a> Connection<'a> {
         let (mut from_url, mut security_options) = (HashMap::new(), Options::new());
         if let Some(text) = section.get_or("url", url_variable, None).filter(|text| !text.is_empty()) {
             let url = Url::parse(&text).map_err(|error| {
-                anyhow!(
-                    "the URL of the app's connection `{name}` cannot be read ({error}): \
-                     check {url_variable}, and percent-encode any of / ? # @ in its password"
-                )
+                let cure = format!("check {url_variable}, and percent-encode any of / ? # @ in its password");
+                anyhow!("the URL of the app's connection `{name}` cannot be read ({error}): {cure}")
             })?;
             let port = url.port().map(|port| port.to_string());
             let parts = [
