@@ -108,7 +108,11 @@ impl<'v, 'a> Viewer<'v, 'a> {
     }
 
     fn array(&mut self, array: &'v Value<'a>, entries: &'v [(ArrayKey<'a>, Value<'a>)]) -> Result<Data> {
-        let items = entries.iter().map(|entry| self.child(array, entry)).collect::<Result<Vec<_>>>()?;
+        // `collect` would add several frames to each level of a deep recursion.
+        let mut items = Vec::with_capacity(entries.len());
+        for entry in entries {
+            items.push(self.child(array, entry)?);
+        }
         Ok(match (0..).zip(entries).all(|(index, (key, _))| *key == ArrayKey::Int(index)) {
             true => Data::List(items),
             false => Data::Map(entries.iter().map(|(key, _)| key_name(key)).zip(items).collect()),
