@@ -39,8 +39,10 @@ fn a_cancelled_statement_is_interrupted(scratch: &Scratch) {
 }
 
 fn a_statement_that_ignores_requests_loses_its_connection(scratch: &Scratch) {
-    let stubborn = "do $$ begin for n in 1..40 loop
-        begin perform pg_sleep(1); exception when query_canceled then null; end; end loop; end $$";
+    // The server signals a backend twice for each request, and the second can arrive in the first one's handler.
+    let stubborn = "do $$ begin for n in 1..40 loop begin
+        begin perform pg_sleep(1); exception when query_canceled then perform pg_sleep(0.02); end;
+        exception when query_canceled then null; end; end loop; end $$";
     scratch.db.begin(Access::Write).unwrap();
     assert_cancelled(&scratch.db, stubborn);
     assert!(!scratch.db.in_transaction());

@@ -17,6 +17,7 @@ fn run_within_bounds(payload: &str) -> String {
         site.ok("queue:work --once").output()[0].split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
     };
     let (idle, busy) = (peak(r#"{"job":"Job"}"#), peak(payload));
+    println!("the peak is {:.2} times the payload", (busy - idle) as f64 / payload.len() as f64);
     assert!(busy - idle <= 6 * payload.len(), "{} bytes took {} of memory", payload.len(), busy - idle);
     site.read("got")
 }

@@ -326,6 +326,10 @@ impl turn::Examiner for Examiner<'_> {
         let extends_unique = !file.is_php() && (file.unique_for.is_some() || has_other_owner);
         let (key, kind, attempt) = (task.key, Name::new(&file.name), Arc::new(attempt));
         task.attempt = attempt.clone();
+        if task.program.is_none() {
+            // It is as large as the payload, and only statements are ever redeemed twice.
+            task.envelope = Envelope::default();
+        }
         let gates = GateSettings { rate_limit: file.rate_limit.clone(), extends_unique };
         Ok(Examined::Runnable(Reservation { key, slot: 0, attempt, kind, style, verdict, bookkeeper }, gates, task))
     }

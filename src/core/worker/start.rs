@@ -33,6 +33,7 @@ enum Order {
 
 /// Runs jobs until the limits or a signal say to stop.
 pub fn work(project: &Project, mut options: Options, observer: &mut dyn Observer) -> Result<(Summary, Stock)> {
+    give_back_large_blocks();
     if options.limits.slots > Pool::most_processes() {
         options.limits.slots = Pool::most_processes();
         tracing::warn!("running {} jobs at once, which is all that `ulimit -n` allows", options.limits.slots);
@@ -109,6 +110,15 @@ pub fn work(project: &Project, mut options: Options, observer: &mut dyn Observer
     ));
     let stock = await_end(&stock).flatten().unwrap_or_default();
     summary.map(|summary| (summary, stock))
+}
+
+/// Left to itself, glibc keeps freed blocks of up to 32 MiB, for each thread, so a payload would cost twice as much.
+fn give_back_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it only sets a limit, and takes the allocator's own lock to do so.
+        unsafe { libc::mallopt(setting, 4 << 20) };
+    }
 }
 
 fn record(options: &Options) -> WorkerRecord {
