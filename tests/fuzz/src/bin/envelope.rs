@@ -1,8 +1,8 @@
 //! The JSON envelope: reading it, and the edits in place that `queue:retry` and Redis make.
 #![no_main]
 
-use claimtag::core::payload::{Context, Data, Envelope, Keys, renew_retry_until};
 use claimtag::core::broker::stamp;
+use claimtag::core::payload::{Context, Data, Envelope, Keys, renew_retry_until};
 use claimtag_fuzz::{APP_KEY, is_json, run};
 use libfuzzer_sys::{Corpus, fuzz_target};
 
