@@ -20,5 +20,6 @@ pub mod warden;
 
 pub use pool::{News, Pool};
 pub use process::Channel;
+pub use reply::Reply;
 pub use sql::{Program, Statements};
 pub use task::{Arguments, Remarks, Task, Tasks};

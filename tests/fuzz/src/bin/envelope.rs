@@ -12,9 +12,12 @@ fn check(input: &[u8]) {
     let stamped = stamp::stamp(input, "\"id\"", 7);
     assert_eq!(is_json(&stamped), is_json(input));
     if stamped != input {
-        assert_eq!((stamp::id_text(&stamped), stamp::attempts(&stamped)), (Some("\"id\""), 7));
+        assert_eq!(
+            (stamp::id_text(&stamped), stamp::read_job("default", &stamped.clone().into(), 0).attempts),
+            (Some("\"id\""), 7)
+        );
     }
-    assert!(stamp::read_job("default", input, 1000).0.available_at <= 1000);
+    assert!(stamp::read_job("default", &input.to_vec().into(), 1000).available_at <= 1000);
     let renewed = renew_retry_until(input, 1234);
 
     let Ok(envelope) = Envelope::parse(input) else { return };
