@@ -42,7 +42,7 @@ fn a_seed_gives_the_same_run_each_time() {
 #[test]
 #[ignore = "for `just simulate`"]
 fn chosen_seeds() {
-    let Ok(seeds) = std::env::var("CLAIMTAG_SEEDS") else { return };
+    let seeds = std::env::var("CLAIMTAG_SEEDS").unwrap_or_else(|_| "1000..3000".into());
     let number = |text: &str| text.parse().expect("CLAIMTAG_SEEDS is a seed or a range of them");
     match seeds.split_once("..") {
         Some((first, end)) => run_all(number(first)..number(end)),

@@ -47,7 +47,7 @@ pub fn check(db: &Db, location: &Location, tables: &[String], findings: &mut Fin
         };
         let place = db.row(place, &[], |row| row.text(0))?.unwrap_or_default();
         let cure = format!("run `claimtag migrate` as a user who may, or `grant create on {place} to {grantee}`");
-        report(format!("the user {user} may not create `{}` in {location}", missing.join("`,`")), cure);
+        report(format!("the user {user} may not create `{}` in {location}", missing.join("`, `")), cure);
     }
     Ok(())
 }
