@@ -115,7 +115,7 @@ fn ten_workers_drain_mariadb_with_no_deadlock_surfacing() {
     let handler = r#"while read -r job; do uuid=${job#*uuid\":\"}; echo "{\"uuid\":\"${uuid%%\"*}\",\"status\":\"done\"}" >&3; done"#;
     site.job("Job", &format!("serve = '{handler}'\n[args]\nn = 'int'")).dispatch_many("Job --batch all", 3000);
     let workers = [(); 10].map(|()| site.start("queue:work --drain"));
-    for left in (0..3000).step_by(200).rev() {
+    for left in (0..15).rev().map(|step| step * 200) {
         wait_until("more are done", || {
             crate::support::pause(0.1);
             site.number("select count(*) from jobs") <= left
