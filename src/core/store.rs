@@ -182,7 +182,7 @@ impl Store {
 
     /// A queue that lasts as long as this process, for `dispatch --sync`. Its jobs pass the gates of `real`.
     pub fn in_memory(project: &Project, broker: &MemoryBroker, real: Option<Self>) -> Result<Self> {
-        let connection = Connection::new("sync", Location::Memory, String::new());
+        let connection = Connection::sync();
         let mut finder =
             Finder::new(Db::open(&Location::Memory, Access::Write)?, &Location::Memory, "", Access::Write, false)?;
         let (ledger, flags) =

@@ -133,7 +133,7 @@ fn await_databases(project: &Project, options: &Options) -> Result<()> {
 
 pub fn work(project: &Project, options: Options, out: &mut Console) -> Result<Exit> {
     let (limits, is_sync) = (options.limits.clone(), options.sync.is_some());
-    let connection = if is_sync { "sync".into() } else { project.connection(options.connection.as_deref())?.name };
+    let connection = options.resolve_connection(project)?.name;
     relay::during(|| {
         let worked = worker::work(project, options, &mut lines::Lines::new(out, &connection));
         out.flush()?;

@@ -3,7 +3,7 @@
 use crate::core::clock::Seconds;
 use crate::core::db::Watch;
 use crate::core::payload::Name;
-use crate::core::rules::{End, Job, NewJob, WorkerRecord};
+use crate::core::rules::{End, Job, NewJob, SET_ASIDE, WorkerRecord};
 use crate::core::tables::hand_over;
 use anyhow::Result;
 use std::time::Duration;
@@ -158,6 +158,11 @@ pub struct Counts {
 impl dyn Broker + '_ {
     pub fn now(&self) -> Seconds {
         self.now_ms() / 1000
+    }
+
+    /// What `--queue='*'` stands for.
+    pub fn queues_to_work(&self) -> Result<Vec<Name>> {
+        Ok(self.queues()?.into_iter().filter(|queue| !queue.starts_with(SET_ASIDE)).collect())
     }
 
     /// Hands `each` the jobs of a search until it returns false.

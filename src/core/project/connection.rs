@@ -32,6 +32,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The queue in memory of `dispatch --sync`.
+    pub fn sync() -> Self {
+        Self::new("sync", Location::Memory, String::new())
+    }
+
     pub fn new(name: &str, location: Location, prefix: String) -> Self {
         let (table, default_queue) = ("jobs".into(), "default".into());
         Self { name: name.into(), location, table, prefix, default_queue, retry_after: DEFAULT_RETRY_AFTER }

@@ -17,6 +17,12 @@ pub fn lease_length(retry_after: Duration) -> Duration {
     retry_after + Duration::from_secs(1)
 }
 
+/// For how long after its only job has started a worker keeps from writing to a SQLite file, where any write fails a
+/// handler's transaction that has read and has yet to write.
+pub fn lull_length(retry_after: Duration) -> Duration {
+    Duration::from_secs(30).min(retry_after / 3)
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerRecord {
     pub id: String,

@@ -16,5 +16,5 @@ pub use ending::{
 };
 pub use job::{DERIVED_IDS, Job, NewJob, State};
 pub use limit::Limit;
-pub use liveness::{Liveness, RESERVATION_LEAD, Sightings, Verdict, WorkerRecord, lease_length};
+pub use liveness::{Liveness, RESERVATION_LEAD, Sightings, Verdict, WorkerRecord, lease_length, lull_length};
 pub use retry::{Decision, Defaults, Outcome, Settings, Stop};

@@ -6,7 +6,7 @@ use crate::core::coord::cache::{self, Flag};
 use crate::core::db::{Access, Location};
 use crate::core::payload::Name;
 use crate::core::project::{Catalog, Project, Supervisor};
-use crate::core::rules::{SET_ASIDE, Sightings, WorkerRecord};
+use crate::core::rules::{Sightings, WorkerRecord};
 use crate::core::store::Store;
 use crate::core::upkeep::Reaper;
 use anyhow::{Result, ensure};
@@ -160,7 +160,7 @@ fn open(site: &Site, settings: &Supervisor) -> Result<(Store, Catalog, Reaper)> 
 /// The queues that the pool's workers take from.
 fn queues(settings: &Supervisor, store: &Store, catalog: &mut Catalog) -> Result<Vec<Name>> {
     if settings.queue.iter().any(|name| name == "*") {
-        return Ok(store.broker.queues()?.into_iter().filter(|queue| !queue.starts_with(SET_ASIDE)).collect());
+        return store.broker.queues_to_work();
     }
     let mut queues: Vec<_> = settings.queue.iter().map(Name::new).collect();
     if queues.is_empty() {

@@ -12,7 +12,7 @@ use crate::core::handler::Tasks;
 use crate::core::ledger::Owed;
 use crate::core::payload::Name;
 use crate::core::project::{Lookup, Project};
-use crate::core::rules::{Decision, Job, Report, SET_ASIDE, Sightings, WorkerRecord};
+use crate::core::rules::{Decision, Job, Report, Sightings, WorkerRecord};
 use crate::core::store::Store;
 use crate::core::upkeep::{Recorder, cancel_members};
 use anyhow::Result;
@@ -248,7 +248,7 @@ impl<'c> Clerk<'c> {
             queues.retain(|queue| self.store.broker.capabilities().check_queue(queue).is_ok());
         }
         if matches!(self.shared.options.queues, Queues::All(_)) {
-            queues.extend(self.store.broker.queues()?.into_iter().filter(|queue| !queue.starts_with(SET_ASIDE)));
+            queues.extend(self.store.broker.queues_to_work()?);
         }
         let queues = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(queues));
         self.is_afresh |= std::mem::replace(&mut self.catalog_version, catalog.version()) != catalog.version();

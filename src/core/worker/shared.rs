@@ -31,6 +31,12 @@ pub struct Options {
     pub sync: Option<Sync>,
 }
 
+impl Options {
+    pub fn resolve_connection(&self, project: &Project) -> Result<Connection> {
+        if self.sync.is_some() { Ok(Connection::sync()) } else { project.connection(self.connection.as_deref()) }
+    }
+}
+
 /// For `dispatch --sync`, which gives each job one attempt.
 #[derive(Clone)]
 pub struct Sync {

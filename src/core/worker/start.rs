@@ -12,16 +12,15 @@ use crate::core::coord::{Presence, PresenceFile};
 use crate::core::db::{Location, is_disk_full};
 use crate::core::handler::Pool;
 use crate::core::payload::Name;
+use crate::core::project::Project;
 use crate::core::project::laravel::{CacheStore, Laravel};
-use crate::core::project::{Connection, Project};
-use crate::core::rules::{Report, WorkerRecord, lease_length};
+use crate::core::rules::{Report, WorkerRecord, lease_length, lull_length};
 use anyhow::{Context, Result};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
-const LONGEST_LULL: Duration = Duration::from_secs(30);
 /// For a connection to close, once the worker has been told to stop at once.
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
@@ -38,10 +37,7 @@ pub fn work(project: &Project, mut options: Options, observer: &mut dyn Observer
         options.limits.slots = Pool::most_processes();
         tracing::warn!("running {} jobs at once, which is all that `ulimit -n` allows", options.limits.slots);
     }
-    let connection = match options.sync {
-        Some(_) => Connection::new("sync", Location::Memory, String::new()),
-        None => project.connection(options.connection.as_deref())?,
-    };
+    let connection = options.resolve_connection(project)?;
     let (rows, ((inbox, messages), (bell, rope))) = (project.main_database()?.location, (channel(), std::io::pipe()?));
     rustix::io::ioctl_fionbio(&bell, true).and(rustix::io::ioctl_fionbio(&rope, true))?;
     let shared = Arc::new(Shared {
@@ -71,7 +67,7 @@ pub fn work(project: &Project, mut options: Options, observer: &mut dyn Observer
     std::thread::Builder::new().spawn(move || (theirs.1.run(&theirs.0, &stop), drop(kept)))?;
 
     let is_on_file = [&connection.location, &rows].iter().any(|location| matches!(location, Location::File(_)));
-    let lull = if is_on_file { LONGEST_LULL.min(connection.retry_after / 3) } else { Duration::ZERO };
+    let lull = if is_on_file { lull_length(connection.retry_after) } else { Duration::ZERO };
     observer.began(&queues);
     let mut driver = Driver {
         machine: Machine::new(limits.clone(), lease_length(connection.retry_after), lull, monotonic()),

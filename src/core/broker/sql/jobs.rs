@@ -4,16 +4,12 @@ use crate::core::clock::{self, Seconds};
 use crate::core::coord::cache::{Cache, Flag};
 use crate::core::db::{Db, Dialect, Param, Row};
 use crate::core::payload::Name;
-use crate::core::rules::{Job, NewJob, RESERVATION_LEAD};
+use crate::core::rules::{Job, NewJob, RESERVATION_LEAD, lull_length};
 use crate::core::tables::Table;
 use anyhow::Result;
 use compact_str::format_compact;
 use foldhash::HashMap;
 use std::{rc::Rc, time::Duration};
-
-/// SQLite refuses a handler's write if anybody has written since it began to read. So that a lone worker never does
-/// that to a job of usual length, it writes nothing for up to this long after starting one.
-const LONGEST_LULL: Duration = Duration::from_secs(30);
 
 /// No time in seconds is this large, and none in a smaller unit is smaller.
 pub const BEYOND_SECONDS: i64 = 100_000_000_000;
@@ -60,7 +56,7 @@ impl Jobs {
         let is_unreserved = format!("(reserved_at is null{or_empty} or reserved_at = 0 and attempts = 0)");
         let reserved_at = format!("case when {is_unreserved} then null else {reserved} end");
         // A dead worker's jobs wait this much longer for whoever cannot see that it died.
-        let lull = if dialect == Dialect::Sqlite { LONGEST_LULL.min(retry_after / 3).as_secs() } else { 0 };
+        let lull = if dialect == Dialect::Sqlite { lull_length(retry_after).as_secs() } else { 0 };
         Self {
             columns: format!("id, attempts, {reserved_at}, {available_at}, {created_at}"),
             is_free: format!("case when {is_unreserved} then {available_at} <= ?2 else {reserved} <= ?3 end"),
